@@ -50,7 +50,7 @@ def test_strong_scaling_on_the_emulator(hpurun, tmp_path):
     )
     # The same global batches teach the same.
     assert two["accuracy"] == pytest.approx(one["accuracy"], abs=0.02)
-    assert "EMULATED" in " ".join(study["advice"]["reasons"])
+    assert study["advice"] is None and "EMULATED" in study["no_advice"]
 
 
 def test_communication_is_timed_with_and_without_the_exchange(hpurun, tmp_path):

@@ -46,6 +46,7 @@ def test_a_healthy_node_passes_all_but_the_product_on_cards_that_are_not_there(c
         ({"modules": []}, "cards", ["fail", "the host has 8"]),
         ({"status": {3: "Disabled"}}, "card-status", ["fail", "module 3: Disabled"]),
         ({"status": {3: "In reset after device release"}}, "card-status", ["warn", "wait"]),
+        ({"status": {3: "In reset"}}, "card-status", ["fail", "module 3: In reset"]),
         ({"driver": "1.4.1-abc", "image": ["1.10.0.494"]}, "driver", ["fail", "1.4.1", "release 1.10", "release 1.4"]),
         ({"driver": "1.19.2-abc"}, "driver", ["fail", "1.19.2/ubuntu22.04/habanalabs/pytorch-installer-2.5.1"]),
         ({"driver": "1.20.0-abc", "kind": "gaudi2"}, "driver", ["warn", "tolerated"]),
@@ -63,7 +64,7 @@ def test_a_healthy_node_passes_all_but_the_product_on_cards_that_are_not_there(c
     ],
 )
 def test_each_fault_is_named_with_its_fix(check, setting, rule, expected):
-    line = check("--cards=8", **setting)[rule]
+    line = check("--cards=8", "--timeout=1", **setting)[rule]
     assert line.startswith(expected[0]) and all(part in line for part in expected), line
 
 

@@ -56,6 +56,14 @@ def test_an_absent_device_is_not_measured_and_its_code_is_shown(elsewhere):
         assert all(line in source for line in excerpt["text"].splitlines())
 
 
+@pytest.mark.parametrize("recorded", [False, True])
+def test_a_comparison_that_measures_nothing_fails(hpurun, elsewhere, recorded):
+    flags = ["--devices=cpu,hpu", "--recorded", elsewhere / "cpu.json"] if recorded else ["--dataset=sample"]
+    comparison = json.loads(hpurun("compare", *flags, "--out=out", "--json", code=1).stdout)
+    assert (comparison["status"], comparison["verdict"]) == ("failed", "not_measured")
+    assert "nothing was measured" in hpurun("report", "out").stdout
+
+
 def test_the_emulator_agrees_with_a_recording_of_the_cpu(hpurun, elsewhere):
     done = hpurun("compare", "--devices", "cpu,hpu", "--emulate-hpu", "--recorded", elsewhere / "cpu.json", "--json")
     comparison = json.loads(done.stdout)

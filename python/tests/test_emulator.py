@@ -4,7 +4,6 @@ A comment such as `# error: cuda` or `# lazy warning: no-mark-step` marks a find
 HPURUN_TEST_PYTHON names another Python to rehearse with, as `make test-compat` does.
 """
 
-import json
 import os
 import re
 import sys
@@ -12,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+from support import result
 
 SCRIPTS = Path(__file__).with_name("rehearsals")
 PYTHON = os.environ.get("HPURUN_TEST_PYTHON", sys.executable)
@@ -25,12 +25,12 @@ def rehearse(hpurun, tmp_path):
 
     def run(script, *flags, **options):
         done = hpurun(*EMULATE, "--out", "out", *flags, script, **options)
-        result = json.loads((tmp_path / "out" / "result.json").read_text())
-        assert result["emulated"]
-        assert result["findings"][-1]["rule"] == "emulated"
-        for finding in result["findings"]:
+        record = result(tmp_path / "out")
+        assert record["emulated"]
+        assert record["findings"][-1]["rule"] == "emulated"
+        for finding in record["findings"]:
             assert finding["message"] in done.stdout + done.stderr
-        return result["findings"]
+        return record["findings"]
 
     return run
 
@@ -97,6 +97,35 @@ def test_a_refusal_that_ends_the_script_is_reported(rehearse):
     script = SCRIPTS / "unported.py"
     findings = rehearse(script, "--emulate-generation", "gaudi2", "--emulate-release", "1.19.2", code=1)
     assert problems(findings) == marked(script)
+
+
+def test_training_on_the_cpu_is_told_from_what_uses_the_cpu_on_purpose(rehearse):
+    rehearse(SCRIPTS / "idle_card.py")
+
+
+def test_a_rehearsal_that_trained_on_the_cpu_fails(rehearse, tmp_path):
+    (tmp_path / "idle.py").write_text(
+        "import torch, habana_frameworks.torch\n"
+        "torch.zeros(1, device='hpu')\n"
+        "model = torch.nn.Linear(4, 1)\n"
+        "model(torch.ones(4)).backward()\n"
+        "torch.optim.SGD(model.parameters()).step()\n"
+    )
+    assert problems(rehearse("idle.py", code=1)) == [("idle.py", 5, "error", "card-unused")]
+    assert "5 weights that are on the CPU" in result(tmp_path / "out")["failure"]["message"]
+
+
+def test_a_script_that_crashes_at_import_is_not_told_that_it_left_the_card_unused(rehearse, tmp_path):
+    (tmp_path / "broken.py").write_text("import no_such_package\n")
+    assert problems(rehearse("broken.py", code=1)) == []
+
+
+@pytest.mark.parametrize(
+    ("handler", "code", "last_words"), [("1", 2, "Received Interrupt"), ("0", 130, "KeyboardInterrupt")]
+)
+def test_the_bridge_takes_sigint(hpurun, tmp_path, handler, code, last_words):
+    (tmp_path / "s.py").write_text("import signal, habana_frameworks.torch\nsignal.raise_signal(signal.SIGINT)\n")
+    assert last_words in hpurun(*EMULATE, "s.py", env={"PT_HPU_ERROR_HANDLER": handler}, code=code).stderr
 
 
 def test_a_script_without_torch_does_not_pay_for_it(rehearse, hpurun, tmp_path, users_hook):

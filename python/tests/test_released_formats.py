@@ -54,6 +54,8 @@ def test_a_checkpoint_resumes_as_if_never_stopped(hpurun, tmp_path):
 def test_a_failed_run_resumes(hpurun, tmp_path):
     hpurun("run", "-n", 2, "--out=run", "--resume", "work.sh")
     assert (result(tmp_path / "run")["attempt"], result(tmp_path / "run")["status"]) == (2, "succeeded")
+    (failed,) = json.loads(hpurun("report", "run", "--json").stdout)["reports"][0]["earlier_attempts"]
+    assert lost(read(tmp_path / "run-report.json")["reports"][0]["result"], failed) == []
     assert (tmp_path / "run/logs/rank-0.log").read_text().count("HPURUN_THROUGHPUT") == 2
 
 
@@ -65,6 +67,16 @@ def test_a_study_keeps_its_runs_and_gains_more(hpurun, tmp_path):
     for old, new in zip(before["points"], after["points"], strict=True):
         assert len(new["samples"]) == 2 and lost(old["samples"][0], new["samples"][0]) == []
     assert after["advice"]["cards"] == 2
+
+
+def test_a_token_in_a_stored_study_is_masked(hpurun, tmp_path):
+    study = read(tmp_path / "study/study.json")
+    (tmp_path / "study/study.json").write_text(
+        json.dumps(study | {"command": [*study["command"], "--token", "s3cr3t"]})
+    )
+    assert "s3cr3t" not in hpurun("report", "study").stdout
+    hpurun("bench", "--cards=1,2", "--repeats=1", "--out=study", "--resume", "work.sh", "--token", "s3cr3t")
+    assert "s3cr3t" not in (tmp_path / "study/study.json").read_text()
 
 
 def test_a_recording_agrees_with_a_run_of_this_build(hpurun):

@@ -5,7 +5,7 @@ import os
 
 import pytest
 from nodes import gaudi_python, hl_smi, node
-from support import SHOW_RANK, result, shown_ranks, write_program
+from support import SHOW_RANK, Background, result, shown_ranks, write_program
 
 
 @pytest.fixture
@@ -122,7 +122,6 @@ def test_ranks_are_really_bound_to_what_the_plan_says(hpurun, tmp_path):
         ({"modules": range(4)}, {"HABANA_VISIBLE_MODULES": "4,5,6,7"}, 2, "this container has 0,1,2,3"),
         ({"modules": []}, {"HABANA_VISIBLE_DEVICES": "0,1,2,3"}, 2, "/dev/accel has none"),
         ({"modules": []}, {"HABANA_RUNTIME_ERROR": "no such device"}, 2, "could not add the cards: no such device"),
-        ({"driver": "1.18.0-ee698fb"}, {}, 1, "gaudi-docker/1.18.0/"),
         ({"huge_mib": 0}, {}, 1, "hugepages-2Mi"),
         ({"status": {2: "Needs reset"}}, {}, 1, "module 2: Needs reset"),
     ],
@@ -132,6 +131,25 @@ def test_a_node_that_cannot_train_is_refused_before_anything_starts(hpurun, tmp_
     done = hpurun("run", "-n", 4, "echo", "started", env=env, code=code)
     assert cause in done.stderr and done.stdout == ""
     hpurun("run", "-n", 4, "--no-check", "--plan", "echo", env=env, code=0 if code == 1 else 2)
+
+
+@pytest.mark.parametrize(("kind", "driver"), [("gaudi2", "1.20.0"), ("gaudi", "1.18.0")])
+def test_a_driver_of_another_release_is_a_warning(hpurun, tmp_path, kind, driver):
+    env = node(tmp_path / "root", kind, driver=f"{driver}-ee698fb") | gaudi_python(tmp_path / "image")
+    done = hpurun("run", "echo", "started", env=env)
+    assert done.stdout == "started\n" and f"warning: the host's driver is {driver}" in done.stderr
+
+
+@pytest.mark.parametrize("status", ["In reset", "In reset after device release"])
+def test_a_card_that_is_resetting_is_waited_for(tmp_path, status):
+    env = node(tmp_path / "root", status={5: status}) | gaudi_python(tmp_path / "image")
+    with Background(tmp_path, "run", "echo", "started", env=env) as job:
+        job.wait_for("for module 5 to finish its reset")
+        assert "started" not in job.output
+        (tmp_path / "status").write_text("Operational")
+        (tmp_path / "status").replace(tmp_path / "root/sys/class/accel/accel0/device/status")
+        job.ends_with(0)
+    assert "started" in job.output and "warning" not in job.output
 
 
 def test_cards_that_the_python_cannot_use_never_mean_a_quiet_run_on_the_cpu(hpurun, tmp_path):

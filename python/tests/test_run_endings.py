@@ -53,6 +53,44 @@ def test_signals_reach_every_rank_with_time_to_save(tmp_path, stop, command):
     assert result(tmp_path / "run")["status"] == "interrupted"
 
 
+WARNINGS = [signal.SIGUSR2, signal.SIGXCPU, signal.SIGALRM, signal.SIGURG, signal.SIGRTMIN + 3]
+
+
+@pytest.mark.parametrize("command", [["run", "-n", 2], ["bench", "--cards=2"]], ids=["run", "bench"])
+def test_whichever_signal_a_scheduler_warns_with_reaches_every_rank(tmp_path, command):
+    (tmp_path / "listen.py").write_text(
+        "import signal\n"
+        "signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())\n"
+        "print('ready')\n"
+        "while (number := signal.sigwait(signal.valid_signals())) != signal.SIGQUIT: print(f'got {number:d}.')"
+    )
+    with Background(tmp_path, *command, "--out=out", "listen.py") as job:
+        job.wait_for("ready", 2)
+        for warning in WARNINGS:
+            job.process.send_signal(warning)
+            job.wait_for(f"got {warning:d}.", 2)
+        job.process.send_signal(signal.SIGQUIT)
+        job.ends_with(131)
+    (record,) = (result(path.parent) for path in tmp_path.rglob("result.json"))
+    assert (record["status"], [rank["exit_code"] for rank in record["ranks"]]) == ("interrupted", [0, 0])
+
+
+def test_a_stopped_rank_gets_its_grace_too(tmp_path):
+    (tmp_path / "save.py").write_text(SAVES_SLOWLY.replace("sleep(3)", "sleep(0)"))
+    with Background(tmp_path, "run", "-n", 1, "save.py") as job:
+        job.wait_for("ready")
+        for process in job.processes():
+            if process.pid != job.process.pid:
+                process.suspend()
+        job.process.terminate()
+        job.ends_with(143)
+    assert (tmp_path / "saved-0").exists()
+
+
+def test_a_time_that_could_be_months_is_refused(hpurun):
+    assert "for minutes, write 5m" in hpurun("run", "--grace=5M", "true", code=2).stderr
+
+
 def test_after_the_grace_period_everything_is_killed(tmp_path):
     (tmp_path / "stubborn.py").write_text(STUBBORN)
     with Background(tmp_path, "run", "-n", 2, "--grace=0.5", "stubborn.py") as job:
@@ -126,6 +164,8 @@ def test_the_first_failure_is_reported_with_its_log_and_its_code(hpurun, tmp_pat
         ("RuntimeError: Device acquire failed.", "exit 1", 1, "could not acquire its card", "hpurun check"),
         ("Device acquire failed. No devices found.", "exit 1", 1, "found no card", "habana.ai/gaudi"),
         ("Synapse detected a device critical error", "kill -KILL $$", 137, "critical error", "--resume"),
+        ("workspace Allocation of size ::28127918336 failed!", "exit 1", 1, "a graph", "lower the batch size"),
+        ("PT_DEVMEM Allocation failed for size::234881024 (224)MB", "exit 1", 1, "for tensors", "lower the batch size"),
     ],
 )
 def test_known_gaudi_deaths_get_a_cause_and_a_fix(hpurun, tmp_path, last_words, death, code, cause, fix):

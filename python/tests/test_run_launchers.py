@@ -6,7 +6,7 @@ import launcher_cases
 import pytest
 import workers
 from nodes import gaudi_python, node
-from support import HPURUN, MPIRUN, SHOW_RANK, TORCHRUN, Background, result, shown_ranks
+from support import HPURUN, MPIRUN, SHOW_RANK, TORCHRUN, Background, result, shown_ranks, write_program
 
 SRUN = {"SLURM_JOB_ID": "7", "SLURM_STEP_ID": "0", "SLURM_PROCID": "11", "SLURM_NTASKS": "16", "SLURM_LOCALID": "3"}
 SRUN |= {"SLURM_NODEID": "1", "SLURM_STEP_TASKS_PER_NODE": "8(x2)", "SLURM_STEP_NODELIST": "gpu[08-09]"}
@@ -58,6 +58,22 @@ def test_under_another_mpirun_the_failing_rank_is_in_the_result(hpurun, tmp_path
 
 def test_mpijob_ranks_start_on_the_workers_with_the_jobs_variables(hpurun, tmp_path):
     workers.ranks_start_on_the_workers_with_the_jobs_variables(hpurun, tmp_path, {})
+
+
+@pytest.mark.parametrize(
+    ("own", "settings", "expected"),
+    [
+        ({}, "# btl_tcp_if_include = ib0", "lo"),
+        ({"OMPI_MCA_btl_tcp_if_include": "ib0"}, "", "ib0"),
+        ({"OMPI_MCA_btl_tcp_if_exclude": "docker0"}, "", "unset"),
+        ({}, "btl_tcp_if_exclude = docker0", "unset"),
+    ],
+)
+def test_open_mpi_gets_the_interface_to_the_launcher_unless_the_user_chose(hpurun, tmp_path, own, settings, expected):
+    write_program(tmp_path / ".openmpi/mca-params.conf", settings + "\n")
+    env = workers.launcher(tmp_path, "127.0.0.2 slots=1\n127.0.0.3 slots=1\n") | own | {"HOME": str(tmp_path)}
+    done = hpurun("run", "sh", "-c", "echo ${OMPI_MCA_btl_tcp_if_include-unset}", env=env)
+    assert sorted(done.stdout.splitlines()) == [f"[0] {expected}", f"[1] {expected}"]
 
 
 def test_a_late_worker_is_waited_for(tmp_path):

@@ -1,7 +1,11 @@
 """The HPU adapter, run for real on the emulator."""
 
+import json
+import shutil
+import signal
+
 import pytest
-from support import at_startup, metrics, result, write_digits
+from support import Background, at_startup, metrics, newest_checkpoint, result, write_digits
 
 # Notes each mark_step and each wait for the device, in order.
 TRACE = """
@@ -82,3 +86,31 @@ def test_a_checkpoint_moves_between_devices_and_hpu_graphs_train(hpurun, tmp_pat
     hpurun(*common, "--epochs=1", "--out=moved", "--emulate-hpu", "--graphs")
     hpurun(*common, "--epochs=2", "--out=moved", "--resume")
     assert result(tmp_path / "moved")["test_loss"] == pytest.approx(result(tmp_path / "cpu")["test_loss"], abs=5e-3)
+
+
+def test_ctrl_c_saves_though_the_bridge_takes_sigint_and_compiled_dropout_resumes_exactly(hpurun, tmp_path, data):
+    common = ["train", f"--data-path={data}", "--batch-size=16", "--emulate-hpu", "--mode=compile", "--log-interval=1"]
+    common += ["--out=run", "--resume"]
+    out = tmp_path / "run"
+    with Background(tmp_path, *common, "--epochs=999") as job:
+        job.wait_for("epoch 2/999, step 2/")
+        job.process.send_signal(signal.SIGINT)
+        job.ends_with(130)
+    stopped, losses = result(out), [line["loss"] for line in metrics(out, "step")]
+    assert newest_checkpoint(out).name.startswith(f"step-{stopped['steps']:08}")
+
+    shutil.rmtree(newest_checkpoint(out))
+    hpurun(*common, f"--epochs={stopped['epochs'] + 1}")
+    assert [line["loss"] for line in metrics(out, "step")][: len(losses)] == losses
+
+
+def test_the_cpu_is_used_without_the_bridge(hpurun, tmp_path, data):
+    """The emulator is on the path as Intel's bridge is in its image, where `import torch` loads it in eager mode."""
+    (tmp_path / "show.py").write_text("import json, os\nprint(json.dumps(dict(os.environ)))")
+    image = json.loads(hpurun("run", "--emulate-hpu", "--mode=eager", "show.py").stdout)
+    env = {name: value for name, value in image.items() if name.startswith(("HPURUN_EMULATOR_", "PYTHONPATH"))}
+    loads = "import sys, torch; sys.exit('habana_frameworks' in sys.modules)"
+    hpurun("run", "python", "-c", loads, env=env, code=1)
+    hpurun("run", "--device=cpu", "python", "-c", loads, env=env)
+    (rank,) = json.loads(hpurun("train", "--plan", "--json", f"--data-path={data}", env=env).stdout)["ranks"]
+    assert {variable["name"]: variable["value"] for variable in rank["variables"]}["PT_HPU_AUTOLOAD"] == "0"

@@ -2,7 +2,8 @@
 
 import signal
 
-from support import Background, metrics, newest_checkpoint, result, wait_until, write_digits
+import psutil
+from support import Background, at_startup, metrics, newest_checkpoint, result, wait_until, write_digits
 
 
 def test_four_ranks_stopped_and_then_killed_end_on_the_weights_of_a_run_never_stopped(hpurun, tmp_path):
@@ -40,15 +41,21 @@ def test_four_ranks_stopped_and_then_killed_end_on_the_weights_of_a_run_never_st
 
 
 def test_ctrl_c_saves_and_a_full_disk_loses_nothing(hpurun, tmp_path):
-    common = ["train", "--dataset=sample", "--batch-size=4", "--epochs=99", "--out=run"]
+    common = ["train", "--dataset=sample", "--batch-size=4", "--epochs=99", "--log-interval=1", "--out=run"]
     out = tmp_path / "run"
     with Background(tmp_path, *common) as job:
         job.wait_for("step 1/")
-        job.process.send_signal(signal.SIGUSR1)
-        wait_until(lambda: list(out.glob("checkpoints/step-*")))
+        # For the time of two checkpoints, which the engine writes, hpurun itself can write nothing.
+        head = psutil.Process(job.process.pid)
+        head.rlimit(psutil.RLIMIT_FSIZE, (0, psutil.RLIM_INFINITY))
+        for count, warning in enumerate((signal.SIGUSR1, signal.SIGUSR2), 1):
+            job.process.send_signal(warning)
+            wait_until(lambda count=count: len(list(out.glob("checkpoints/step-*"))) >= count)
+        head.rlimit(psutil.RLIMIT_FSIZE, (psutil.RLIM_INFINITY, psutil.RLIM_INFINITY))
         job.process.send_signal(signal.SIGINT)
         job.ends_with(130)
     assert "--resume --out" in job.output
+    assert [line["step"] for line in metrics(out, "step")] == list(range(1, result(out)["steps"] + 1))
     saved = {path: path.read_bytes() for path in out.glob("checkpoints/*/*")}
 
     assert "already holds a run" in hpurun(*common, code=2).stderr
@@ -60,3 +67,36 @@ def test_ctrl_c_saves_and_a_full_disk_loses_nothing(hpurun, tmp_path):
         job.ends_with(1)
     assert "older checkpoints are intact" in result(out)["failure"]["message"]
     assert {path: path.read_bytes() for path in out.glob("checkpoints/*/*")} == saved
+
+
+def test_a_run_that_was_stopped_before_it_saved_is_not_told_to_resume(tmp_path):
+    slow = at_startup(
+        tmp_path, "import os, time\nif 'HPURUN_ASSIGNMENT' in os.environ: print('importing'); time.sleep(99)"
+    )
+    with Background(tmp_path, "train", "--dataset=sample", env=slow) as job:
+        job.wait_for("importing")
+        job.process.send_signal(signal.SIGINT)
+        job.ends_with(130)
+    assert "before any checkpoint" in job.output and "--resume" not in job.output
+
+
+def test_resuming_a_finished_run_changes_nothing_and_no_wish_or_file_is_lost(hpurun, tmp_path):
+    data = write_digits(tmp_path / "data", train=64, test=10)
+    common = ["train", f"--data-path={data}", "--batch-size=8", "--target-accuracy=1", "--save-model", "--out=run"]
+    out, model = tmp_path / "run", tmp_path / "mnist_cnn.pt"
+    model.write_text("a better model")
+    done = hpurun(*common)
+    assert "--target-accuracy 1 was not met" in done.stderr and "NOT met" in done.stdout
+    first, lines = result(out), metrics(out, "test")
+
+    refused = hpurun(*common, "--resume", "--checkpoint=mnist_cnn.1.pt", code=2)
+    assert "did not start from --checkpoint" in refused.stderr and result(out) == first
+
+    assert "is not loaded" in hpurun(*common, "--resume", "--checkpoint=mnist_cnn.pt").stderr
+    again = result(out)
+    assert (again["attempt"], again["target_met"], metrics(out, "test")) == (2, False, lines)
+    assert again["images_per_second"] == first["images_per_second"] > 0
+    assert {path.name: path.read_text() for path in tmp_path.glob("mnist_cnn.*.pt")} == {
+        "mnist_cnn.1.pt": "a better model"
+    }
+    assert model.read_bytes() == (out / "mnist_cnn.pt").read_bytes()

@@ -1,9 +1,11 @@
 //! The cards: their number, their state, and what hl-smi makes of them.
 
+use std::time::{Duration, Instant};
+
 use hpurun_formats::{Error, counted};
 use hpurun_node::gaudi::IDLE_CARD_MIB;
 use hpurun_node::hl_smi::{Reading, Trouble};
-use hpurun_node::{Card, Environment, Node};
+use hpurun_node::{Card, Environment, Node, Root};
 
 use crate::{Line, Rule};
 
@@ -70,6 +72,23 @@ pub fn card_count(node: &Node, expected: Option<usize>) -> Line {
         }
         _ => rule.pass(message),
     }
+}
+
+/// The node, once no card is resetting or `timeout` has passed. A card resets itself after each process.
+pub fn wait_for_cards(root: &Root, timeout: Duration) -> Node {
+    let is_resetting = |card: &&Card| {
+        let status = card.status.as_deref().unwrap_or_default().to_lowercase();
+        status.starts_with("in reset") || status == "in device creation"
+    };
+    let (started, mut node) = (Instant::now(), Node::probe(root));
+    if let Some(card) = node.cards.iter().find(is_resetting).filter(|_| !timeout.is_zero()) {
+        tracing::info!("waiting up to {} s for {} to finish its reset", timeout.as_secs(), label(card));
+    }
+    while node.cards.iter().any(|card| is_resetting(&card)) && started.elapsed() < timeout {
+        std::thread::sleep(Duration::from_millis(250));
+        node = Node::probe(root);
+    }
+    node
 }
 
 pub(crate) fn status(node: &Node) -> Line {

@@ -11,7 +11,7 @@ use hpurun_node::python::Interpreter;
 use hpurun_node::{Environment, Node, is_writable};
 use serde::{Deserialize, Serialize};
 
-pub use crate::cards::{card_count, hl_smi, unusable_cards};
+pub use crate::cards::{card_count, hl_smi, unusable_cards, wait_for_cards};
 pub use crate::resources::{cpu_limit, folder, huge_pages, memory_limit, shared_memory};
 pub use crate::software::{mpi, torch};
 

@@ -10,7 +10,7 @@ use hpurun_formats::Result;
 use hpurun_formats::record::Status;
 use hpurun_launch::{Outcome, Plan, Signals};
 
-pub use self::flags::{DeviceFlags, RankFlags, RunFlags, duration};
+pub use self::flags::{DeviceFlags, RankFlags, RunFlags};
 pub use self::plan_text::print_plan;
 use self::view::View;
 use crate::logging::{self, LogFormat};
@@ -21,7 +21,7 @@ pub fn launch(plan: &Plan, flags: &RunFlags, signals: &Signals) -> Result<Outcom
     let outcome = hpurun_launch::launch(plan, &flags.folder(), signals, view.clone());
     view.clear();
     let outcome = outcome?;
-    let Outcome { record, folder } = &outcome;
+    let Outcome { record, folder, is_recorded } = &outcome;
     if let Some(failure) = &record.failure {
         // A lone rank's last words are right above.
         let is_on_screen = failure.rank.is_some() && record.world_size == 1;
@@ -40,7 +40,8 @@ pub fn launch(plan: &Plan, flags: &RunFlags, signals: &Signals) -> Result<Outcom
         logging::report(&failure.error);
     }
     if record.status != Status::Succeeded && plan.placement.is_first() {
-        tracing::info!("logs and result.json are in {}", folder.display());
+        let files = if *is_recorded { "logs and result.json" } else { "logs" };
+        tracing::info!("{files} are in {}", folder.display());
     }
     Ok(outcome)
 }

@@ -5,7 +5,7 @@ use std::io::{self, IsTerminal, Write};
 use std::sync::{LazyLock, OnceLock};
 
 use clap::ValueEnum;
-use hpurun_formats::Error;
+use hpurun_formats::{Error, secrets};
 use indicatif::{MultiProgress, ProgressDrawTarget};
 use tracing::field::Field;
 use tracing::{Event, Level, Subscriber};
@@ -62,11 +62,13 @@ pub fn report(error: &Error) {
     tracing::error!(fix = error.fix, "{}", error.message);
 }
 
+/// Gets each message whole.
 struct AboveBars;
 
 impl Write for AboveBars {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        BARS.suspend(|| io::stderr().write_all(bytes)).map(|()| bytes.len())
+        let message = String::from_utf8_lossy(bytes);
+        BARS.suspend(|| io::stderr().write_all(secrets::mask(&message).as_bytes())).map(|()| bytes.len())
     }
 
     fn flush(&mut self) -> io::Result<()> {

@@ -11,6 +11,7 @@ mod sequence;
 use std::process::ExitCode;
 
 use clap::Parser;
+use hpurun_formats::secrets;
 
 /// Train on Intel Gaudi cards, from a laptop rehearsal to an MPIJob.
 #[derive(Parser)]
@@ -26,9 +27,24 @@ struct Cli {
 
 fn main() -> ExitCode {
     let cli = Cli::parse();
+    remember_secrets();
     logging::start(cli.log_format);
     ExitCode::from(cli.command.run().unwrap_or_else(|error| {
         logging::report(&error);
         error.exit_code()
     }))
+}
+
+fn remember_secrets() {
+    let text = |word: std::ffi::OsString| word.to_string_lossy().into_owned();
+    let mut words: Vec<_> = std::env::args_os().map(text).collect();
+    // Before a job's command, `--secret` only names a Kubernetes Secret.
+    if words.get(1).is_some_and(|command| ["submit", "manifest"].contains(&command.as_str())) {
+        let own = words.iter_mut().take_while(|word| *word != "--");
+        own.filter(|word| word.starts_with("--secret")).for_each(String::clear);
+    }
+    secrets::remember(secrets::find(
+        &words,
+        std::env::vars_os().map(|(name, value)| (text(name), text(value))),
+    ));
 }

@@ -5,17 +5,17 @@ use std::marker::PhantomData;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use clap::builder::BoolishValueParser;
 use clap::parser::ValueSource;
 use clap::{Arg, ArgMatches, Args, FromArgMatches};
-use hpurun_formats::record::CHECKPOINTS_FOLDER;
+use hpurun_formats::record::{self, CHECKPOINTS_FOLDER, RESULT_FILE, RunRecord};
+use hpurun_formats::signals::STOPPING;
 use hpurun_formats::{Error, Result, files};
-use hpurun_launch::DEFAULT_PARENT;
-use nix::sys::signal::{Signal, kill};
-use nix::unistd::{Pid, alarm};
-use signal_hook::consts::{SIGALRM, SIGCHLD, SIGINT, SIGTERM, SIGUSR1};
+use hpurun_launch::{DEFAULT_PARENT, catch_signals, send_signal};
+use nix::sys::signal::Signal;
+use signal_hook::consts::SIGTERM;
 use signal_hook::iterator::Signals;
 
 use crate::logging::{self, LogFormat};
@@ -172,17 +172,17 @@ pub struct Runs {
 
 impl Runs {
     pub fn new() -> Result<Self> {
-        Ok(Self { signals: Signals::new([SIGINT, SIGTERM, SIGUSR1, SIGCHLD, SIGALRM])?, stopped_by: None })
+        Ok(Self { signals: catch_signals()?, stopped_by: None })
     }
 
     /// The exit code to end with, once a signal has asked for that.
     pub fn interruption(&mut self) -> Option<u8> {
-        let pending = self.signals.pending().find(|signal| [SIGINT, SIGTERM].contains(signal));
+        let pending = self.signals.pending().find(|signal| STOPPING.contains(signal));
         self.stopped_by = self.stopped_by.or(pending);
         self.stopped_by.map(|signal| 128 + signal as u8)
     }
 
-    /// Waits for the child, and returns its exit code. The checkpoints in `folder` are of no use, and go.
+    /// Waits for the child, and returns its exit code. `folder` is its run folder.
     pub fn run(&mut self, command: &mut Command, folder: &Path) -> Result<u8> {
         self.run_within(None, command, folder)
     }
@@ -202,28 +202,32 @@ impl Runs {
         };
         // SAFETY: `prepare` makes only system calls.
         let mut child = unsafe { command.pre_exec(prepare) }.spawn()?;
-        let pid = Pid::from_raw(child.id().cast_signed());
-        if let Some(limit) = limit {
-            alarm::set((limit.as_secs_f64().ceil() as u32).max(1));
-        }
+        let pid = child.id().cast_signed();
+        let mut deadline = limit.map(|limit| Instant::now() + limit);
         let status = loop {
             if let Some(status) = child.try_wait()? {
                 break status;
             }
-            for signal in self.signals.wait() {
-                let passed_on = match signal {
-                    SIGINT | SIGTERM => {
-                        self.stopped_by.get_or_insert(signal);
-                        signal
-                    }
-                    SIGALRM => SIGTERM,
-                    _ => continue,
-                };
-                let _ = kill(pid, Signal::try_from(passed_on).ok());
+            for signal in self.signals.pending() {
+                self.stopped_by = self.stopped_by.or(STOPPING.contains(&signal).then_some(signal));
+                send_signal(pid, signal);
             }
+            if deadline.take_if(|deadline| Instant::now() >= *deadline).is_some() {
+                send_signal(pid, SIGTERM);
+            }
+            std::thread::sleep(Duration::from_millis(20));
         };
-        alarm::cancel();
-        let _ = std::fs::remove_dir_all(folder.join(CHECKPOINTS_FOLDER));
+        discard_checkpoints(folder);
         Ok(status.code().map_or(1, |code| code as u8))
+    }
+}
+
+/// Those of a built-in model are large, and a measurement is never resumed. What a script saved is the user's.
+fn discard_checkpoints(run: &Path) {
+    if RunRecord::read(&run.join(RESULT_FILE)).is_ok_and(|record| record.training.is_some()) {
+        for checkpoint in record::checkpoints(run).unwrap_or_default() {
+            let _ = std::fs::remove_dir_all(checkpoint);
+        }
+        let _ = std::fs::remove_dir(run.join(CHECKPOINTS_FOLDER));
     }
 }

@@ -88,6 +88,30 @@ fn a_size_that_is_added_later_is_held_against_the_finished_ones() {
     assert_eq!(column(&study, "/speedup"), json!([1.0, 2.0]));
 }
 
+#[test]
+fn a_throughput_that_is_no_number_is_named_and_gives_no_advice() {
+    let folder = with_script("echo HPURUN_THROUGHPUT=1,900");
+    let (text, _) = run(folder.path(), 1, "bench --cards 1,2 work.sh");
+    assert!(text.contains("HPURUN_THROUGHPUT=1,900, which is not") && !text.contains("Use 1 card"), "{text}");
+}
+
+#[test]
+fn a_script_that_changed_between_its_runs_gives_no_advice() {
+    let folder = with_script("echo HPURUN_THROUGHPUT=50");
+    run(folder.path(), 0, "bench --cards 1 --repeats 1 --out study work.sh");
+    std::fs::write(folder.path().join("work.sh"), "echo HPURUN_THROUGHPUT=100").unwrap();
+    let (text, _) = run(folder.path(), 0, "bench --cards 2 --repeats 1 --out study --resume work.sh");
+    assert!(text.contains("The script changed") && !text.contains("Use 2 cards"), "{text}");
+}
+
+#[test]
+fn what_a_script_saves_in_its_run_folder_stays() {
+    let saved = "checkpoints/step-00000001-epoch-0001";
+    let folder = with_script(&format!(r#"mkdir -p "$HPURUN_RUN_DIR/{saved}""#));
+    run(folder.path(), 0, "bench --cards 1 --repeats 1 --out study work.sh");
+    assert!(folder.path().join("study/cards-1/run-1").join(saved).exists());
+}
+
 /// The script's run on two ranks hangs until the file `go` is there.
 const HANGS: &str = r#"[ "$RANK" = 0 ] && echo "$WORLD_SIZE" >> runs
     [ "$WORLD_SIZE" = 1 ] || [ -e go ] || { echo $$ > "pid.$RANK"; mv "pid.$RANK" "waiting.$RANK"; exec sleep 600; }"#;

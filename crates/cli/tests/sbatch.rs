@@ -28,6 +28,7 @@ def save(number, _):
 if "wait" in sys.argv:
     signal.signal(signal.SIGTERM, save)
     signal.signal(signal.SIGUSR1, save)
+    signal.signal(signal.SIGUSR2, save)
 note(" ".join(os.environ[word[1:]] if word[:1] == "%" else word for word in sys.argv[1:]))
 while "wait" in sys.argv:
     time.sleep(0.05)
@@ -183,10 +184,14 @@ fn a_stopped_job_lets_its_ranks_save() {
 fn the_signal_of_the_header_is_the_one_that_comes() {
     let forwarding =
         "trap 'kill -USR1 $pid; wait $pid; exit' USR1\nsrun python train.py wait &\npid=$!\nwait";
-    for (signal, body) in [("USR1@30", "srun python train.py wait"), ("B:USR1@30", forwarding)] {
+    let plain = "srun python train.py wait";
+    for (signal, body, name) in
+        [("USR1@30", plain, "USR1"), ("12", plain, "USR2"), ("B:USR1@30", forwarding, "USR1")]
+    {
         let home = Home::with(&format!("-n2 -G2 --signal={signal}"), body);
         assert_eq!(home.stop(), Some(0), "{signal}");
-        assert_eq!(home.notes(), ["saved on SIGUSR1", "saved on SIGUSR1", "wait", "wait"]);
+        let saved = format!("saved on SIG{name}");
+        assert_eq!(home.notes(), [&saved, &saved, "wait", "wait"]);
     }
 }
 

@@ -5,6 +5,11 @@ use std::path::Path;
 
 use hpurun_formats::{Finding, Severity};
 
+/// The rule for a rehearsal that left the card idle: an error if it trained on the CPU, and otherwise a warning.
+pub const CARD_UNUSED: &str = "card-unused";
+/// The file by which any process says that it has trained on its card.
+const TRAINED_ON_CARD: &str = "trained-on-card";
+
 /// What every process that used `state` found, once for each rule and line, the most serious first.
 ///
 /// The last finding is always a note on what the emulator cannot know.
@@ -17,10 +22,13 @@ pub fn findings(state: &Path) -> Vec<Finding> {
         distinct.entry(key).or_insert(finding);
     }
     let mut found: Vec<_> = distinct.into_values().collect();
-
+    // Training on the CPU as well, such as for a baseline, is then on purpose.
+    if state.join(TRAINED_ON_CARD).exists() {
+        found.retain(|finding| finding.rule != CARD_UNUSED);
+    }
     if !a_card_was_taken(state) && found.iter().all(|finding| finding.severity != Severity::Error) {
         let unused = Finding::new(
-            "card-unused",
+            CARD_UNUSED,
             Severity::Warning,
             "no process used the HPU, so on a Gaudi node the cards would stand idle",
             "move the model and the data with .to(\"hpu\"); `hpurun port` rewrites a CUDA script",

@@ -7,7 +7,7 @@ use std::path::Path;
 mod findings;
 mod install;
 
-pub use findings::findings;
+pub use findings::{CARD_UNUSED, findings};
 pub use install::install;
 
 /// The node to emulate.

@@ -7,7 +7,7 @@ use std::process::ExitCode;
 
 use hpurun_formats::engine::{Assignment, Finished};
 use hpurun_formats::{Device, Error, Result};
-use hpurun_rank::Ranks;
+use hpurun_rank::{Ranks, keeping_signal_handlers};
 use hpurun_train::{Group, Session};
 
 use crate::engine::TorchEngine;
@@ -21,7 +21,7 @@ fn train(job: &Assignment, ranks: &Ranks, session: Session<'_>) -> Result<Finish
     let python = job.python.as_deref().ok_or_else(|| Error::failed("the engine was given no Python"))?;
     interpreter::embed(python, ranks.topology().world_size == 1, |py| {
         ranks.wait_inside(interpreter::without_python);
-        let mut engine = TorchEngine::start(py, job, ranks.topology())?;
+        let mut engine = keeping_signal_handlers(|| TorchEngine::start(py, job, ranks.topology()))?;
         let finished = session.run(&mut engine)?;
         engine.close()?;
         Ok(finished)

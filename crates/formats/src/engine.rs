@@ -127,7 +127,7 @@ impl Test {
 }
 
 /// How a rank's training ended.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Finished {
     /// The signal that stopped it early.
     pub signal: Option<i32>,
@@ -137,6 +137,8 @@ pub struct Finished {
     pub epochs: u32,
     /// The score of the final weights. An interrupted run has none.
     pub test: Option<Test>,
+    /// Whether the target accuracy was met. `None` without one, or if the run was interrupted.
+    pub target_met: Option<bool>,
     /// The digest of the final weights.
     pub weights_sha256: String,
     /// This attempt's timings.

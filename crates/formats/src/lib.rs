@@ -1,16 +1,20 @@
 //! Plain data that hpurun's programs exchange and store. This crate knows no other part of hpurun.
 
 mod choices;
+mod duration;
 pub mod engine;
 mod error;
 pub mod files;
 mod finding;
 pub mod record;
+pub mod secrets;
+pub mod signals;
 mod topology;
 pub mod trace;
 mod training;
 
 pub use choices::{Dataset, Device, EngineKind, Mode, Model, Precision};
+pub use duration::{parse_duration, parse_time_limit};
 pub use error::{Error, ErrorKind, Result};
 pub use finding::{Finding, Findings, Severity};
 pub use topology::Topology;

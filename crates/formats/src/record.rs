@@ -1,9 +1,12 @@
 //! `result.json`: what a run did, however it ended.
 
+use std::path::{Path, PathBuf};
+
 use serde::{Deserialize, Serialize};
 
 use crate::engine::Timing;
-use crate::{Dataset, Device, EngineKind, Error, Finding, Mode, Model, Precision};
+use crate::files::{self, Unreadable};
+use crate::{Dataset, Device, EngineKind, Error, Finding, Mode, Model, Precision, secrets};
 
 /// The version of the run folder and of `result.json`.
 pub const FORMAT: u32 = 1;
@@ -15,11 +18,50 @@ pub const METRICS_FILE: &str = "metrics.jsonl";
 pub const CHECKPOINTS_FOLDER: &str = "checkpoints";
 /// The name of the folder with a log for each rank.
 pub const LOGS_FOLDER: &str = "logs";
+/// The name of the folder with the records of earlier attempts.
+pub const ATTEMPTS_FOLDER: &str = "attempts";
 
-/// How a run ended. The worst sorts last.
+/// Where an attempt's record is kept once a later attempt has begun.
+pub fn attempt_file(run: &Path, attempt: u32) -> PathBuf {
+    run.join(ATTEMPTS_FOLDER).join(format!("{attempt}.json"))
+}
+
+/// The records of a run's earlier attempts, from the first.
+pub fn attempt_files(run: &Path) -> Vec<PathBuf> {
+    let entries = std::fs::read_dir(run.join(ATTEMPTS_FOLDER)).into_iter().flatten().flatten();
+    let mut numbers: Vec<u32> =
+        entries.filter_map(|entry| entry.file_name().to_str()?.strip_suffix(".json")?.parse().ok()).collect();
+    numbers.sort_unstable();
+    numbers.into_iter().map(|attempt| attempt_file(run, attempt)).collect()
+}
+
+/// Where `train` saves the state after so many steps and whole epochs.
+pub fn checkpoint_folder(run: &Path, steps: u64, epochs: u32) -> PathBuf {
+    run.join(CHECKPOINTS_FOLDER).join(format!("step-{steps:08}-epoch-{epochs:04}"))
+}
+
+/// The checkpoints of `train` in a run folder, the newest first.
+pub fn checkpoints(run: &Path) -> crate::Result<Vec<PathBuf>> {
+    let parent = run.join(CHECKPOINTS_FOLDER);
+    if !parent.exists() {
+        return Ok(Vec::new());
+    }
+    let position = |path: &Path| {
+        let (steps, epochs) = path.file_name()?.to_str()?.strip_prefix("step-")?.split_once("-epoch-")?;
+        Some((steps.parse::<u64>().ok()?, epochs.parse::<u32>().ok()?))
+    };
+    let entries = fs_err::read_dir(parent)?.flatten();
+    let mut folders: Vec<_> = entries.filter_map(|it| Some((position(&it.path())?, it.path()))).collect();
+    folders.sort();
+    Ok(folders.into_iter().rev().map(|(_, path)| path).collect())
+}
+
+/// How a run ended. Where its parts differ, the one that sorts last decides.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Status {
+    /// It has not ended: it is still going, or its hpurun was killed.
+    Unfinished,
     /// Every rank ended with 0.
     Succeeded,
     /// A signal stopped it.
@@ -39,8 +81,8 @@ pub struct RunRecord {
     pub command: String,
     /// How it ended.
     pub status: Status,
-    /// hpurun's own exit code.
-    pub exit_code: u8,
+    /// hpurun's own exit code, once the run has ended.
+    pub exit_code: Option<u8>,
     /// What computed. `None` if no rank got as far as choosing.
     pub device: Option<Device>,
     /// Whether that device was the emulator, in which case no speed is a Gaudi's.
@@ -53,10 +95,12 @@ pub struct RunRecord {
     pub attempt: u32,
     /// When this attempt began, in RFC 3339 and UTC.
     pub started_at: String,
-    /// How long this attempt took.
+    /// How long this attempt took, or had taken when this was written.
     pub wall_seconds: f64,
     /// The time limit of the cluster's job that it ran in, if that job told it.
     pub time_limit_seconds: Option<u64>,
+    /// The digest of the scripts that the command of `run` names.
+    pub script_sha256: Option<String>,
     /// The fields of `train`.
     #[serde(flatten)]
     pub training: Option<Training>,
@@ -68,6 +112,14 @@ pub struct RunRecord {
     pub cards: Vec<CardUse>,
     /// What a rehearsal on the emulator found.
     pub findings: Vec<Finding>,
+}
+
+impl RunRecord {
+    /// Reads a record of any format up to [`FORMAT`].
+    pub fn read(path: &Path) -> Result<Self, Unreadable> {
+        let record: Self = files::read_json(path, FORMAT)?;
+        Ok(Self { failure: record.failure.map(Failure::masked), ..record })
+    }
 }
 
 /// The fields that `train` adds. What a failed run never learned is `null`.
@@ -99,6 +151,10 @@ pub struct Training {
     pub test_correct: Option<u64>,
     /// Their mean loss.
     pub test_loss: Option<f64>,
+    /// `--target-accuracy`.
+    pub target_accuracy: Option<f64>,
+    /// Whether it was met for `--patience` epochs in a row. `None` until training has ended.
+    pub target_met: Option<bool>,
     /// The digest of the final weights.
     pub weights_sha256: Option<String>,
     /// Where this attempt's training time went.
@@ -124,6 +180,13 @@ pub struct Failure {
 }
 
 impl Failure {
+    /// Without the secrets that its texts may quote.
+    #[must_use]
+    pub fn masked(self) -> Self {
+        let error = Error { message: secrets::mask(&self.error.message).into_owned(), ..self.error };
+        Self { error, log_tail: secrets::mask(&self.log_tail).into_owned(), ..self }
+    }
+
     /// Whether this, and not `other`, is the one to report.
     pub fn precedes(&self, other: &Self) -> bool {
         (self.follows_another, self.at) < (other.follows_another, other.at)

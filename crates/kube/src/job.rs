@@ -139,18 +139,3 @@ impl TryFrom<String> for Secret {
         text.parse()
     }
 }
-
-/// Reads `90m`, `2h30m` or `1d`, and Slurm's `HH:MM:SS` and `D-HH:MM:SS`. A bare number is refused, since Slurm
-/// would take it for minutes and Kubernetes for seconds.
-pub fn parse_duration(text: &str) -> Result<Duration, String> {
-    let (days, clock) = text.split_once('-').unwrap_or(("0", text));
-    let spelled = match clock.split(':').collect::<Vec<_>>()[..] {
-        [hours, minutes, seconds] => format!("{days}d {hours}h {minutes}m {seconds}s"),
-        _ => text.to_owned(),
-    };
-    humantime::parse_duration(&spelled)
-        .ok()
-        // Kubernetes counts whole seconds in 32 bits. To humantime, `M` is months.
-        .filter(|time| time.subsec_nanos() == 0 && time.as_secs() < 1 << 30 && !text.contains('M'))
-        .ok_or_else(|| format!("{text:?} is not a time such as 45s, 90m, 2h30m, 1d or 02:30:00"))
-}

@@ -13,7 +13,7 @@ pub mod status;
 pub mod submit;
 mod yaml;
 
-pub use job::{Array, Job, Script, Secret, Task, parse_duration};
+pub use job::{Array, Job, Script, Secret, Task};
 pub use kubectl::Kubectl;
 pub use layout::{Kind, Layout};
 pub use manifest::Manifest;

@@ -55,7 +55,7 @@ impl Pods<'_> {
             active_deadline_seconds: (role == Role::Alone).then_some(job.time.as_secs() as i64),
             termination_grace_period_seconds: Some(match job.task {
                 Task::Shell | Task::Install { .. } => 1,
-                _ => (job.grace + GRACE_MARGIN).as_secs() as i64,
+                _ => (job.grace + GRACE_MARGIN).as_secs_f64().ceil() as i64,
             }),
             service_account_name: site.service_account.clone(),
             priority_class_name: site.priority_class.clone(),
@@ -178,7 +178,7 @@ impl Pods<'_> {
 
     fn run_settings(&self, role: Role) -> Vec<EnvVar> {
         let job = self.job;
-        let seconds = |time: Duration| format!("{}s", time.as_secs());
+        let seconds = |time: Duration| format!("{}s", time.as_secs_f64());
         // An MPIJob's launcher belongs to a Job too. This label's newer name is missing before Kubernetes 1.27.
         let uid =
             if self.layout.kind == Kind::Pod { "metadata.uid" } else { "metadata.labels['controller-uid']" };

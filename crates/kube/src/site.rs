@@ -208,11 +208,11 @@ pub struct Volume {
 #[serde(default, deny_unknown_fields)]
 #[expect(missing_docs)]
 pub struct Defaults {
-    #[serde(deserialize_with = "duration")]
+    #[serde(deserialize_with = "time_limit")]
     pub time: Duration,
     #[serde(deserialize_with = "duration")]
     pub grace: Duration,
-    #[serde(deserialize_with = "duration")]
+    #[serde(deserialize_with = "time_limit")]
     pub keep: Duration,
     #[serde(deserialize_with = "duration")]
     pub wait_for_workers: Duration,
@@ -238,7 +238,11 @@ impl Default for Defaults {
 }
 
 fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> std::result::Result<Duration, D::Error> {
-    crate::parse_duration(&String::deserialize(deserializer)?).map_err(serde::de::Error::custom)
+    hpurun_formats::parse_duration(&String::deserialize(deserializer)?).map_err(serde::de::Error::custom)
+}
+
+fn time_limit<'de, D: Deserializer<'de>>(deserializer: D) -> std::result::Result<Duration, D::Error> {
+    hpurun_formats::parse_time_limit(&String::deserialize(deserializer)?).map_err(serde::de::Error::custom)
 }
 
 impl Site {

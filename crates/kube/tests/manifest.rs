@@ -2,7 +2,8 @@
 #![cfg(test)]
 
 use hpurun_formats::Error;
-use hpurun_kube::{Array, Bytes, Cpus, Job, Kind, Manifest, Site, Task, name_from, parse_duration};
+use hpurun_formats::parse_duration;
+use hpurun_kube::{Array, Bytes, Cpus, Job, Kind, Manifest, Site, Task, name_from};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 use serde_json::{Value, json};
@@ -125,14 +126,6 @@ fn a_shell_is_a_pod_that_expires() {
     let manifest = Manifest::new(&Job { task: Task::Shell, ..job(1) }, &voyager()).unwrap();
     assert_eq!(manifest.layout.kind, Kind::Pod);
     assert_eq!(manifest.object["spec"]["activeDeadlineSeconds"], 3600);
-}
-
-#[test]
-fn times_are_read_as_people_write_them() {
-    let seconds = |text| parse_duration(text).map(|time| time.as_secs()).ok();
-    assert_eq!(["2h30m", "150m", "02:30:00", "0-2:30:00"].map(seconds), [Some(9000); 4]);
-    assert_eq!(seconds("1-00:00:01"), Some(86401));
-    assert_eq!(["90", "10:00", "30M", "-1h", "500ms", "999y", ""].map(seconds), [None; 7]);
 }
 
 proptest! {

@@ -21,11 +21,11 @@ const LOST_PEER: [&str; 5] = [
 ];
 
 /// Text in the log, what it means, and what to do.
-const KNOWN_DEATHS: [(&str, &str, &str); 5] = [
+const KNOWN_DEATHS: [(&str, &str, &str); 7] = [
     (
         "Synapse detected a device critical error",
         "its card had a critical error",
-        "run again, with --resume to keep the progress; if it recurs on this node, tell the site's support and avoid the node",
+        "run again, with --resume before any script to keep the run folder; if it recurs on this node, tell the site's support and avoid the node",
     ),
     (
         "Device acquire failed. No devices found",
@@ -36,6 +36,16 @@ const KNOWN_DEATHS: [(&str, &str, &str); 5] = [
         "Device acquire failed",
         "it could not acquire its card, which another process may hold",
         "run `hpurun check` to find a busy card; a card serves one process, so child processes must not touch the HPU",
+    ),
+    (
+        "workspace Allocation of size",
+        "its card ran out of memory for a graph's workspace, which a Gaudi needs on top of the tensors",
+        "lower the batch size or use bfloat16; in lazy mode, call mark_step() more often, which makes graphs smaller",
+    ),
+    (
+        "PT_DEVMEM Allocation failed",
+        "its card ran out of memory for tensors",
+        "lower the batch size, or use bfloat16 or activation checkpointing",
     ),
     (
         "insufficient shared memory",
@@ -49,15 +59,23 @@ const KNOWN_DEATHS: [(&str, &str, &str); 5] = [
     ),
 ];
 
+/// The last output of a rank.
+#[derive(Debug, Default)]
+pub struct LogEnd {
+    /// Both streams. They travel apart, so a line of one may have overtaken a line of the other.
+    pub all: String,
+    pub stderr: String,
+}
+
 /// `reported` is the error that an engine sent before it ended.
-pub fn failure(exit: &Exit, plan: Option<&RankPlan>, reported: Option<Error>, log: &str) -> Failure {
+pub fn failure(exit: &Exit, plan: Option<&RankPlan>, reported: Option<Error>, log: &LogEnd) -> Failure {
     let record = &exit.record;
     let ending = match (record.signal, record.exit_code) {
         (Some(signal), _) => format!("was killed by {}", signals::name(signal)),
         (None, code) => format!("exited with code {}", code.unwrap_or_default()),
     };
     let who = format!("rank {} on {}", record.rank, record.node);
-    let log_tail = tail(log);
+    let log_tail = tail(&log.all);
     let cause = cause(exit, plan, log);
     let follows_another = cause.is_none() && LOST_PEER.iter().any(|text| log_tail.contains(text));
     let error = match (cause, reported) {
@@ -69,8 +87,8 @@ pub fn failure(exit: &Exit, plan: Option<&RankPlan>, reported: Option<Error>, lo
     Failure { rank: Some(record.rank), error, log_tail, follows_another, at: exit.at }
 }
 
-fn cause(exit: &Exit, plan: Option<&RankPlan>, log: &str) -> Option<(String, String)> {
-    let record = &exit.record;
+fn cause(exit: &Exit, plan: Option<&RankPlan>, end: &LogEnd) -> Option<(String, String)> {
+    let (record, log) = (&exit.record, end.all.as_str());
     // A shell around the real program turns its signal into a code.
     let signal = record.signal.or(record.exit_code.filter(|&code| code > 128).map(|code| code - 128));
     if exit.out_of_memory && (signal == Some(SIGKILL) || log.contains("killed by signal: Killed")) {
@@ -83,8 +101,9 @@ fn cause(exit: &Exit, plan: Option<&RankPlan>, log: &str) -> Option<(String, Str
         ));
     }
     // If Python's own exception ended it, what it survived earlier is no cause.
-    let ending =
-        log.rsplit("Traceback (most recent call last)").next().filter(|_| signal.is_none()).unwrap_or(log);
+    let exception =
+        [&end.stderr, log].into_iter().find_map(|text| text.rsplit_once("Traceback (most recent call last)"));
+    let ending = exception.filter(|_| signal.is_none()).map_or(log, |(_, exception)| exception);
     if let Some((_, cause, fix)) = KNOWN_DEATHS.iter().find(|(text, ..)| ending.contains(text)) {
         return Some(((*cause).into(), (*fix).into()));
     }

@@ -3,15 +3,19 @@
 //! Under another launcher each rank has a head of its own. Those share the folder, and know each other by the
 //! launch that `run.json` names.
 
+mod log_file;
+mod records;
+
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
-use hpurun_formats::record::{CHECKPOINTS_FOLDER, FORMAT, LOGS_FOLDER, METRICS_FILE, RESULT_FILE, RunRecord};
+use hpurun_formats::record::{CHECKPOINTS_FOLDER, FORMAT, LOGS_FOLDER, METRICS_FILE, RESULT_FILE};
 use hpurun_formats::{Error, Result, files};
 use hpurun_node::Environment;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
+pub(crate) use self::log_file::LogFile;
 use crate::Placement;
 
 /// Where run folders go when `--out` is not given.
@@ -21,6 +25,8 @@ const MARKER_FILE: &str = "run.json";
 const EDIT_LOCK: &str = ".edit.lock";
 /// Shared by the heads of the attempt that is running.
 const RUNNING_LOCK: &str = ".running.lock";
+/// How long the end of a run waits for a disk that refuses its last writes.
+const WRITE_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Which folder to use.
 #[derive(Clone, Debug, Default)]
@@ -48,6 +54,8 @@ pub(crate) struct RunFolder {
     pub path: PathBuf,
     pub attempt: u32,
     pub id: String,
+    /// The rank whose head this is, if other heads share the folder.
+    rank: Option<u32>,
     _running: fs_err::File,
 }
 
@@ -61,6 +69,17 @@ pub(crate) fn random_word() -> Result<String> {
     let mut bytes = [0; 16];
     std::io::Read::read_exact(&mut fs_err::File::open("/dev/urandom")?, &mut bytes)?;
     Ok(hex::encode(bytes))
+}
+
+/// Tries a write until it works, or until [`WRITE_TIMEOUT`] has passed.
+pub(crate) fn with_retries<T>(mut write: impl FnMut() -> Result<T>) -> Result<T> {
+    let deadline = Instant::now() + WRITE_TIMEOUT;
+    loop {
+        match write() {
+            Err(_) if Instant::now() < deadline => std::thread::sleep(Duration::from_millis(100)),
+            outcome => return outcome,
+        }
+    }
 }
 
 impl RunFolder {
@@ -185,71 +204,27 @@ impl RunFolder {
         running.lock_shared()?;
         files::write_json(&path.join(MARKER_FILE), &marker)?;
         fs_err::create_dir_all(path.join(LOGS_FOLDER))?;
-        Ok(Claim::Ours(Self { path, attempt: marker.attempt, id: marker.id, _running: running }))
+        let rank = launch.map(|(_, rank)| rank);
+        Ok(Claim::Ours(Self { path, attempt: marker.attempt, id: marker.id, rank, _running: running }))
     }
 
-    /// A log, opened so that each attempt adds to it.
-    pub fn log(&self, name: &str) -> Result<fs_err::File> {
-        Ok(fs_err::OpenOptions::new()
-            .create(true)
-            .append(true)
-            .open(self.path.join(LOGS_FOLDER).join(name))?)
+    fn marker(&self) -> Result<Marker> {
+        Ok(files::read_json(&self.path.join(MARKER_FILE), FORMAT)?)
+    }
+
+    /// Where the log of this name goes. Each attempt adds to it.
+    pub fn log_path(&self, name: &str) -> PathBuf {
+        self.path.join(LOGS_FOLDER).join(name)
     }
 
     /// Rank 0 passes its address. Other ranks pass none, and get it once rank 0 has come.
     pub fn first_host(&self, own: Option<String>) -> Result<Option<String>> {
         let _editing = files::lock(&self.path.join(EDIT_LOCK))?;
-        let mut marker: Marker = files::read_json(&self.path.join(MARKER_FILE), FORMAT)?;
+        let mut marker = self.marker()?;
         if own.is_some() {
             marker.first_host = own;
             files::write_json(&self.path.join(MARKER_FILE), &marker)?;
         }
         Ok(marker.first_host)
     }
-
-    /// What `result.json` holds now, if hpurun wrote it.
-    pub fn result(&self) -> Option<RunRecord> {
-        files::read_json(&self.path.join(RESULT_FILE), FORMAT).ok()
-    }
-
-    /// Writes `result.json`, with what this attempt's other heads have written. Says whether all ranks are in it.
-    pub fn write_result(&self, own: &RunRecord) -> Result<bool> {
-        let _editing = files::lock(&self.path.join(EDIT_LOCK))?;
-        let path = self.path.join(RESULT_FILE);
-        let earlier = self.result();
-        if earlier.is_none() && path.exists() {
-            let aside = self.path.join(format!("result.attempt-{}.json", self.attempt));
-            fs_err::rename(&path, &aside)?;
-            tracing::warn!(
-                "{RESULT_FILE} in a run folder is hpurun's, so the one there is now {}",
-                aside.display()
-            );
-        }
-        let earlier = earlier.filter(|earlier| earlier.attempt == own.attempt);
-        let record = earlier.map_or_else(|| own.clone(), |earlier| merge(earlier, own.clone()));
-        files::write_json(&path, &record)?;
-        Ok(record.ranks.len() == record.world_size as usize)
-    }
-}
-
-fn merge(earlier: RunRecord, later: RunRecord) -> RunRecord {
-    let later_decides = match (&earlier.failure, &later.failure) {
-        (Some(first), Some(second)) => second.precedes(first),
-        _ => later.status > earlier.status,
-    };
-    let (mut record, other) = if later_decides { (later, earlier) } else { (earlier, later) };
-    if other.ranks.iter().any(|rank| rank.rank == 0) {
-        record.training = other.training;
-    }
-    record.device = record.device.or(other.device);
-    record.wall_seconds = record.wall_seconds.max(other.wall_seconds);
-    record.ranks.extend(other.ranks);
-    record.ranks.sort_by_key(|rank| rank.rank);
-    record.cards.extend(other.cards);
-    for finding in other.findings {
-        if !record.findings.contains(&finding) {
-            record.findings.push(finding);
-        }
-    }
-    record
 }

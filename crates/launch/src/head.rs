@@ -2,6 +2,8 @@
 
 mod connections;
 mod console;
+mod rank_log;
+mod recorder;
 mod starting;
 mod training_log;
 mod watch;
@@ -9,18 +11,18 @@ mod watch;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, mpsc};
-use std::time::{Instant, SystemTime};
 
 use hpurun_formats::Result;
 use hpurun_formats::engine::Event;
-use hpurun_formats::record::{FORMAT, RunRecord, Status};
+use hpurun_formats::record::{RunRecord, Status};
 use hpurun_node::Environment;
 
-use self::watch::Watch;
-use crate::folder::RunFolder;
+use self::watch::{Ending, Watch};
+use crate::diagnosis::LogEnd;
+use crate::folder::{RunFolder, with_retries};
 use crate::rank::emulator_state;
 use crate::wire::{Hello, Report, Sender};
-use crate::{FolderRequest, Placement, Plan, RankPlan, Signals, Stream, process};
+use crate::{FolderRequest, Plan, RankPlan, Signals, Stream, process};
 
 /// Whoever shows a run to the user.
 pub trait Observer: Send + Sync {
@@ -46,6 +48,15 @@ pub struct Outcome {
     pub record: RunRecord,
     /// The run folder.
     pub folder: PathBuf,
+    /// Whether `result.json` holds this record.
+    pub is_recorded: bool,
+}
+
+impl Outcome {
+    /// The code for hpurun to end with.
+    pub fn exit_code(&self) -> u8 {
+        self.record.exit_code.unwrap_or(1)
+    }
 }
 
 /// What wakes the head.
@@ -54,8 +65,8 @@ enum Notice {
     WorkersAnswered(Result<()>),
     Hello(Hello, Sender),
     /// With the end of the rank's log, when the report is its last.
-    Report(u32, Report, String),
-    Disconnected(u32, String),
+    Report(u32, Report, LogEnd),
+    Disconnected(u32, LogEnd),
     OutputFailed(Stream, io::Error),
     LauncherEnded(std::process::ExitStatus),
 }
@@ -74,51 +85,29 @@ pub fn launch(
         hpurun_emulator::install(&python.path, &environment.cache_folder())?;
     }
     let folder = Arc::new(RunFolder::claim(request, &job.command, placement, job.grace, &environment)?);
-    let (started_at, started) = (SystemTime::now(), Instant::now());
 
     let (notify, notices) = mpsc::channel();
     let on_signal = notify.clone();
     signals.send_to(Some(Box::new(move |signal| drop(on_signal.send(Notice::Signal(signal))))));
-    let ending = Watch::new(plan, &environment, Arc::clone(&folder), observer, notify).run(&notices);
+    let Ending { mut record, was_refused } =
+        Watch::new(plan, &environment, Arc::clone(&folder), observer, notify).run(&notices);
     process::kill_descendants(&signals.inherited);
     process::reap();
 
-    let record = RunRecord {
-        format: FORMAT,
-        hpurun: env!("CARGO_PKG_VERSION").to_owned(),
-        command: job.command.clone(),
-        status: ending.status,
-        exit_code: ending.exit_code,
-        device: ending.first_plan.as_ref().map(|plan| plan.device).or(job.device),
-        emulated: job.emulation.is_some(),
-        mode: ending.first_plan.and_then(|plan| plan.mode),
-        world_size: placement.world_size(),
-        attempt: folder.attempt,
-        started_at: humantime::format_rfc3339_seconds(started_at).to_string(),
-        wall_seconds: started.elapsed().as_secs_f64(),
-        time_limit_seconds: job.requested_time.map(|time| time.as_secs()),
-        training: ending.training,
-        failure: ending.failure,
-        ranks: ending.ranks,
-        cards: ending.cards,
-        findings: ending.findings,
+    let is_withdrawn = was_refused && folder.attempt > 1;
+    let all_ended = match is_withdrawn {
+        true => folder.withdraw().map(|()| true),
+        false => with_retries(|| folder.write_record(&record)),
     };
-    let mut outcome = Outcome { record, folder: folder.path.clone() };
-    // A resume that was refused is no attempt, and must not replace the result of one.
-    let written = if folder.attempt > 1 && ending.was_refused {
-        Ok(true)
-    } else {
-        folder.write_result(&outcome.record)
-    };
-    if written != Ok(false) || !matches!(placement, Placement::Rank(_)) {
+    if all_ended != Ok(false) {
         let _ = std::fs::remove_dir_all(emulator_state(&environment, &folder.id));
     }
-    if let Err(error) = written {
+    if let Err(error) = &all_ended {
         tracing::error!(fix = error.fix, "{error}");
-        if outcome.record.status == Status::Succeeded {
-            (outcome.record.status, outcome.record.exit_code) = (Status::Failed, 1);
+        if record.status == Status::Succeeded {
+            (record.status, record.exit_code) = (Status::Failed, Some(1));
         }
     }
     signals.send_to(None);
-    Ok(outcome)
+    Ok(Outcome { record, folder: folder.path.clone(), is_recorded: all_ended.is_ok() && !is_withdrawn })
 }

@@ -7,7 +7,11 @@ use std::time::Duration;
 use hpurun_formats::{Device, Mode, TrainOptions};
 use hpurun_node::gaudi::{Generation, Release};
 use hpurun_node::python::{Candidate, Interpreter};
+use hpurun_node::{Node, Root};
 use serde::{Deserialize, Serialize};
+
+/// How long a card may take to reset itself after its last process.
+const RESET_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// The child that each supervisor runs.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -69,12 +73,41 @@ pub struct Job {
 }
 
 impl Job {
+    /// A job that takes what the node has, with no Python and no grace period yet.
+    pub fn new(command: &str, work: Work) -> Self {
+        Self {
+            command: command.to_owned(),
+            work,
+            device: None,
+            allow_cuda: true,
+            mode: None,
+            emulation: None,
+            python: None,
+            interpreter: None,
+            grace: Duration::ZERO,
+            time_limit: None,
+            requested_time: None,
+            bind: true,
+            check: true,
+        }
+    }
+
     /// The options, if this is a built-in model.
     pub fn training(&self) -> Option<&TrainOptions> {
         match &self.work {
             Work::Train { options, .. } => Some(options),
             _ => None,
         }
+    }
+
+    /// This node, once the cards that the job may use have finished resetting or [`RESET_TIMEOUT`] has passed.
+    pub fn probe_node(&self) -> Node {
+        let uses_cards = self.emulation.is_none() && self.device.is_none_or(|device| device == Device::Hpu);
+        let timeout = RESET_TIMEOUT.min(self.time_limit.unwrap_or(Duration::MAX));
+        hpurun_check::wait_for_cards(
+            &Root::from_environment(),
+            if uses_cards { timeout } else { Duration::ZERO },
+        )
     }
 
     /// The program and its arguments.

@@ -60,7 +60,11 @@ impl Placement {
                 .fix(format!("ask for 1 to {MOST_RANKS}")));
         }
         if let Some(launcher) = Launcher::detect(environment, Family::of_parent())? {
-            let Topology { world_size, local_size, .. } = launcher.topology;
+            let Topology { world_size, local_size, rank, .. } = launcher.topology;
+            if let (Some(hostfile), 0, 2..) = (hostfile, rank, world_size) {
+                let (hostfile, family) = (hostfile.display(), launcher.family);
+                tracing::warn!("the hostfile {hostfile} is not used, since {family} has placed the ranks");
+            }
             match count {
                 RankCount::Unstated => return Ok(Self::Rank(launcher)),
                 RankCount::Total(ranks) if ranks == world_size => return Ok(Self::Rank(launcher)),
@@ -154,6 +158,7 @@ impl Placement {
             node: Some((index.unwrap_or(0) as u32, distinct.len().max(1) as u32)),
             first_host: Some("127.0.0.1".to_owned()),
             port: free_port,
+            interface: None,
             id: id.to_owned(),
             out: out.to_owned(),
         };

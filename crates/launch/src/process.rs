@@ -101,6 +101,19 @@ pub fn kill_descendants(spared: &[Pid]) {
     }
 }
 
+/// Lets stopped processes go on, so that they can act on a signal.
+pub fn continue_descendants() {
+    for process in descendants(&[]) {
+        let _ = kill(process.pid, Signal::SIGCONT);
+    }
+}
+
+/// Sends any signal, the real-time ones too. A negative `pid` names a process group.
+pub fn send_signal(pid: i32, signal: i32) {
+    // SAFETY: `kill` takes only numbers.
+    unsafe { libc::kill(pid, signal) };
+}
+
 /// How a child is started.
 #[derive(Default)]
 pub struct Detached {

@@ -3,6 +3,7 @@
 mod binding;
 mod device;
 mod gaudi;
+mod open_mpi;
 
 use std::path::PathBuf;
 
@@ -34,6 +35,8 @@ pub struct Place {
     /// Where PyTorch's ranks meet.
     pub first_host: Option<String>,
     pub port: u16,
+    /// On a worker, the network interface that leads to the launcher.
+    pub interface: Option<String>,
     /// Names this attempt.
     pub id: String,
     pub out: PathBuf,
@@ -121,6 +124,7 @@ impl RankPlan {
         };
         draft.bind(&numa_nodes);
         draft.runtime_variables();
+        draft.open_mpi_variables();
         if job.check {
             draft.check_node()?;
         }
@@ -257,7 +261,6 @@ impl Draft<'_> {
     }
 
     fn runtime_variables(&mut self) {
-        let Topology { world_size, local_size, .. } = self.place.topology;
         self.set("HPURUN_RUN_DIR", self.place.out.display(), "the run folder");
         self.default("PYTHONUNBUFFERED", 1, "so that a crash loses no output");
         match (&self.job.work, &self.job.interpreter) {
@@ -273,28 +276,18 @@ impl Draft<'_> {
             }
             _ => {}
         }
-        if world_size == 1 {
-            return;
+        let Topology { world_size, local_size, .. } = self.place.topology;
+        let trains_on_cpu = self.job.training().is_some() && self.plan.device == Device::Cpu;
+        if trains_on_cpu && world_size > 1 && local_size == world_size {
+            self.default("GLOO_SOCKET_IFNAME", "lo", "all ranks are on this node");
         }
-        let why = "containers often may not copy between processes directly";
-        self.default("OMPI_MCA_btl_vader_single_copy_mechanism", "none", format!("{why} (Open MPI 4)"));
-        self.default("OMPI_MCA_smsc", "^cma", format!("{why} (Open MPI 5)"));
-        if self.job.training().is_some() {
-            self.default(
-                "OMPI_MCA_mpi_yield_when_idle",
-                1,
-                "a waiting rank must not take a working one's CPU",
-            );
-            self.default(
-                "OMPI_MCA_pml",
-                "ob1",
-                "skips the search for fast networks, which MPI does not use here",
-            );
-            let one_node = local_size == world_size;
-            self.default("OMPI_MCA_btl", if one_node { "self,vader" } else { "self,vader,tcp" }, "likewise");
-            if one_node && self.plan.device == Device::Cpu {
-                self.default("GLOO_SOCKET_IFNAME", "lo", "all ranks are on this node");
-            }
+        // In eager mode, `import torch` alone loads Intel's bridge, which patches torch and takes SIGINT.
+        let why =
+            format!("the device is {}, so `import torch` must not load the Gaudi bridge", self.plan.device);
+        match (self.plan.device, self.job.training(), self.job.device) {
+            (Device::Hpu, ..) | (_, None, None) => {}
+            (_, Some(_), _) => self.set("PT_HPU_AUTOLOAD", 0, why),
+            (_, None, Some(_)) => self.default("PT_HPU_AUTOLOAD", 0, why),
         }
     }
 
@@ -316,6 +309,8 @@ impl Draft<'_> {
         for line in lines {
             let fix = line.fix.unwrap_or_default();
             match line.verdict {
+                // Intel's tolerance varies with the release, so only a trial on the card can tell.
+                Verdict::Fail if line.rule == "driver" => self.warn(line.message, fix),
                 Verdict::Fail => {
                     return Err(Error::failed(line.message).fix(fix + "; --no-check starts regardless"));
                 }

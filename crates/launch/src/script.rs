@@ -2,11 +2,12 @@
 
 use std::ffi::OsString;
 use std::io::{BufRead, BufReader, Read};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use hpurun_formats::{Error, Result};
 use hpurun_node::Environment;
 use hpurun_node::python::{self, Candidate};
+use sha2::{Digest, Sha256};
 
 use crate::Work;
 
@@ -21,6 +22,9 @@ const LAUNCHERS: [&str; 8] = [
     "torch.distributed.launch",
     "accelerate.commands.launch",
 ];
+
+/// A larger file is a program or data, which would take long to read.
+const LARGEST_SCRIPT: u64 = 16 << 20;
 
 /// `command` is the script, module or program, and then its arguments.
 pub fn resolve(
@@ -73,6 +77,21 @@ pub fn resolve(
         return Err(missing());
     }
     python.map(|_| Work::Python(command)).ok_or_else(python::not_found)
+}
+
+/// One digest of the script, module or program, and of the other scripts that its arguments name.
+pub(crate) fn digest(work: &Work) -> Option<String> {
+    let (Work::Python(words) | Work::Program(words)) = work else { return None };
+    let is_script = |path: &&Path| path.extension().is_some_and(|kind| kind == "py" || kind == "sh");
+    let mut paths: Vec<PathBuf> = words.first().into_iter().map(PathBuf::from).collect();
+    paths.extend(words.iter().skip(1).map(Path::new).filter(is_script).map(Path::to_owned));
+    if let Some(module) = words.iter().skip_while(|word| *word != "-m").nth(1) {
+        let folder = PathBuf::from(module.to_string_lossy().replace('.', "/"));
+        paths.extend([folder.with_extension("py"), folder.join("__main__.py")]);
+    }
+    paths.retain(|path| path.metadata().is_ok_and(|file| file.is_file() && file.len() <= LARGEST_SCRIPT));
+    let texts = paths.iter().flat_map(std::fs::read);
+    (!paths.is_empty()).then(|| hex::encode(texts.fold(Sha256::new(), Digest::chain_update).finalize()))
 }
 
 /// What follows `#!` in a file's first line.

@@ -4,15 +4,16 @@
 use std::sync::{Arc, Mutex, PoisonError};
 use std::thread;
 
+use hpurun_formats::signals::{STOPPING, warnings};
 use hpurun_formats::{Error, Result};
 use nix::unistd::Pid;
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGUSR1};
+use signal_hook::consts::{SIGHUP, SIGXFSZ};
 
 use crate::process;
 
 type Listener = Box<dyn Fn(i32) + Send>;
 
-/// Until a launch listens, SIGINT and SIGTERM end the process and whatever it has started.
+/// Until a launch listens, a signal to stop ends the process and whatever it has started.
 pub struct Signals {
     listener: Arc<Mutex<Option<Listener>>>,
     /// Children from before hpurun began, such as the `tee` of `hpurun > >(tee log)`.
@@ -28,7 +29,7 @@ impl Signals {
         let (current, spared) = (Arc::clone(&listener), inherited.clone());
         on_signal(move |signal| match &*current.lock().unwrap_or_else(PoisonError::into_inner) {
             Some(listener) => listener(signal),
-            None if signal == SIGUSR1 => {}
+            None if !STOPPING.contains(&signal) => {}
             None => {
                 // The main thread would otherwise report the death of its child as an error of its own.
                 let _quiet = std::io::stderr().lock();
@@ -44,15 +45,21 @@ impl Signals {
     }
 }
 
-/// Calls `handle` on a thread of its own for each signal that hpurun passes on.
-pub(crate) fn on_signal(handle: impl Fn(i32) + Send + 'static) -> Result<()> {
+/// Catches each signal that hpurun passes on. Under `nohup`, SIGHUP stays ignored.
+pub fn catch_signals() -> Result<signal_hook::iterator::Signals> {
     let ignored =
         process::own_status("SigIgn:").and_then(|mask| u64::from_str_radix(&mask, 16).ok()).unwrap_or(0);
     let under_nohup = ignored & (1 << (SIGHUP - 1)) != 0;
-    let wanted =
-        [SIGINT, SIGTERM, SIGUSR1, SIGHUP].into_iter().filter(|&signal| signal != SIGHUP || !under_nohup);
-    let mut signals = signal_hook::iterator::Signals::new(wanted)
-        .map_err(|error| Error::failed(format!("cannot handle signals: {error}")))?;
+    let wanted = STOPPING.into_iter().filter(|&signal| signal != SIGHUP || !under_nohup).chain(warnings());
+    // With a handler, a write past `ulimit -f` fails as on a full disk, and does not end the process.
+    signal_hook::flag::register(SIGXFSZ, Arc::default())
+        .and_then(|_| signal_hook::iterator::Signals::new(wanted))
+        .map_err(|error| Error::failed(format!("cannot handle signals: {error}")))
+}
+
+/// Calls `handle` on a thread of its own for each of those signals.
+pub(crate) fn on_signal(handle: impl Fn(i32) + Send + 'static) -> Result<()> {
+    let mut signals = catch_signals()?;
     thread::spawn(move || signals.forever().for_each(handle));
     Ok(())
 }

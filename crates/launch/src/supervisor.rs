@@ -16,11 +16,13 @@ use std::time::{Duration, Instant};
 
 use hpurun_formats::engine::{ASSIGNMENT_VARIABLE, Assignment, EVENTS_VARIABLE, Event};
 use hpurun_formats::record::RankRecord;
+use hpurun_formats::signals::STOPPING;
 use hpurun_formats::{Error, Mode, Result, Topology};
 use hpurun_node::{Environment, Node, Root};
 use nix::sched::CpuSet;
-use nix::sys::signal::{Signal, kill, killpg};
-use nix::unistd::{Pid, getpid};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::getpid;
+use signal_hook::consts::{SIGINT, SIGQUIT};
 
 use self::sampling::Sampler;
 use crate::launcher::Family;
@@ -66,6 +68,7 @@ pub fn supervise() -> Result<()> {
         topology: topology(&own)?,
         node: hpurun_node::host_name(),
         free_port,
+        interface: hpurun_node::interface_with(connection.local_addr()?.ip()),
     };
     head.send(&hello).map_err(unreachable)?;
     let relay = head.clone();
@@ -129,13 +132,16 @@ fn take_orders(mut connection: TcpStream, shared: Arc<Shared>) -> mpsc::Receiver
     receiver
 }
 
-/// Ctrl-C goes to the child's whole group, as from a terminal. Other signals go to the child alone, as from
-/// `kill`: they would kill DataLoader workers under a script that is trying to save.
+/// A terminal's signals go to the child's whole group, as they would from there. Others go to the child alone, as
+/// from `kill`: they would kill DataLoader workers under a script that is trying to save.
 fn pass_on(signal: i32, shared: &Shared) {
-    let (Ok(signal), child @ 1..) = (Signal::try_from(signal), shared.child.load(SeqCst)) else { return };
-    shared.stopping.fetch_or(signal != Signal::SIGUSR1, SeqCst);
-    let child = Pid::from_raw(child);
-    let _ = if signal == Signal::SIGINT { killpg(child, signal) } else { kill(child, signal) };
+    let child @ 1.. = shared.child.load(SeqCst) else { return };
+    let stops = STOPPING.contains(&signal);
+    shared.stopping.fetch_or(stops, SeqCst);
+    process::send_signal(if [SIGINT, SIGQUIT].contains(&signal) { -child } else { child }, signal);
+    if stops {
+        process::continue_descendants();
+    }
 }
 
 struct Rank {
@@ -155,7 +161,7 @@ impl Rank {
             Error::usage(format!("cannot enter the working folder {}: {error}", working_folder.display()))
                 .fix("mount it at the same path on the launcher and the workers")
         })?;
-        let node = Node::probe(&Root::from_environment());
+        let node = job.probe_node();
         let plan = RankPlan::new(&job, &place, &node, &environment)?;
 
         let line = job.command_line();
@@ -304,7 +310,8 @@ fn end_stragglers(shared: &Shared) -> Vec<String> {
         if stopping || started.elapsed() > STRAGGLER_GRACE {
             for orphan in process::descendants(&[]).into_iter().filter(|process| process.parent == getpid()) {
                 if told.insert(orphan.pid, orphan.name).is_none() {
-                    let _ = kill(orphan.pid, Signal::SIGTERM);
+                    let _ =
+                        kill(orphan.pid, Signal::SIGTERM).and_then(|()| kill(orphan.pid, Signal::SIGCONT));
                 }
             }
         }

@@ -41,6 +41,8 @@ pub struct Hello {
     pub node: String,
     /// A port that is free on that node.
     pub free_port: u16,
+    /// The network interface through which it has reached the head.
+    pub interface: Option<String>,
 }
 
 /// From a supervisor to the head, after its [`Hello`].

@@ -7,12 +7,13 @@ use std::sync::mpsc;
 use std::thread;
 use std::time::{Duration, Instant};
 
+use hpurun_formats::signals::STOPPING;
 use hpurun_formats::{Error, Result};
 use hpurun_node::{Environment, command};
 use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::{Pid, User, geteuid};
-use signal_hook::consts::SIGUSR1;
+use signal_hook::consts::SIGTERM;
 
 use crate::process::{self, Detached};
 use crate::{SUPERVISOR_COMMAND, signals};
@@ -78,7 +79,7 @@ pub fn serve_as_worker(port: u16, ssh_dir: Option<PathBuf>) -> Result<u8> {
             );
         }
         match signalled.recv_timeout(POLL) {
-            Ok(SIGUSR1) => tell_ranks(Signal::SIGUSR1),
+            Ok(signal) if !STOPPING.contains(&signal) => tell_ranks(signal),
             Ok(signal) => {
                 let _ = kill(sshd, Signal::SIGTERM);
                 let_ranks_stop();
@@ -147,15 +148,16 @@ fn supervisors() -> impl Iterator<Item = Pid> {
         .map(|process| process.pid)
 }
 
-fn tell_ranks(signal: Signal) {
+fn tell_ranks(signal: i32) {
     for supervisor in supervisors() {
-        let _ = kill(supervisor, signal);
+        process::send_signal(supervisor.as_raw(), signal);
     }
 }
 
 /// The container ends with this process, so it stays until the ranks have saved. The launcher keeps the time.
 fn let_ranks_stop() {
-    tell_ranks(Signal::SIGTERM);
+    process::continue_descendants();
+    tell_ranks(SIGTERM);
     while process::reap() && supervisors().next().is_some() {
         thread::sleep(POLL);
     }

@@ -11,6 +11,7 @@ mod memory;
 pub mod python;
 mod root;
 
+use std::net::IpAddr;
 use std::path::Path;
 
 use nix::unistd::{AccessFlags, access};
@@ -66,6 +67,17 @@ impl Node {
 /// This host's name.
 pub fn host_name() -> String {
     nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned()
+}
+
+/// The name of the network interface that has this address, such as "eth0".
+pub fn interface_with(address: IpAddr) -> Option<String> {
+    let found = nix::ifaddrs::getifaddrs().ok()?.find(|interface| {
+        let Some(own) = interface.address else { return false };
+        let own =
+            own.as_sockaddr_in().map(|it| it.ip().into()).or(own.as_sockaddr_in6().map(|it| it.ip().into()));
+        own == Some(address)
+    });
+    found.map(|interface| interface.interface_name)
 }
 
 /// Whether files can be made in a folder, which need not exist yet.

@@ -262,7 +262,7 @@ fn changed_file(path: &Path, before: &str, after: &str, rewrites: Vec<Rewritten>
     Some(ChangedFile { file, diff, rewrites, path: path.to_owned(), before: before.to_owned(), after })
 }
 
-/// Replaces each file in one step, and puts the earlier ones back if one fails.
+/// Changes each file in place, and puts the earlier ones back if one fails.
 fn write_all(changed: &[ChangedFile]) -> Result<()> {
     let write = |file: &ChangedFile, text: &str| {
         // Through a link, which stays one.
@@ -272,7 +272,7 @@ fn write_all(changed: &[ChangedFile]) -> Result<()> {
                 Error::failed(format!("{} is read-only", file.file)).fix("make it writable, or port a copy")
             );
         }
-        files::write_atomic(&path, text.as_bytes())
+        files::rewrite(&path, text.as_bytes())
     };
     for (index, file) in changed.iter().enumerate() {
         if let Err(error) = write(file, &file.after) {

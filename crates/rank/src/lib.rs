@@ -12,9 +12,10 @@ use std::sync::atomic::AtomicBool;
 use hpurun_formats::engine::{
     ASSIGNMENT_VARIABLE, Assignment, Description, EVENTS_VARIABLE, Event, Finished,
 };
+use hpurun_formats::signals::{STOPPING, warnings};
 use hpurun_formats::{Error, Result};
 use hpurun_train::{Requests, Session};
-use signal_hook::consts::{SIGINT, SIGTERM, SIGUSR1, SIGXFSZ};
+use signal_hook::consts::SIGXFSZ;
 use signal_hook::flag;
 
 pub use crate::ranks::Ranks;
@@ -74,16 +75,37 @@ fn from_supervisor() -> Option<(Assignment, File)> {
 fn listen_for_signals() -> Result<Requests> {
     let requests = Requests::default();
     let register = || {
-        for signal in [SIGINT, SIGTERM] {
+        for signal in STOPPING {
             flag::register_conditional_shutdown(signal, 128 + signal, requests.nothing_to_save.clone())?;
             flag::register_usize(signal, requests.stop.clone(), signal as usize)?;
         }
         // With a handler, a write past `ulimit -f` fails as on a full disk, and does not kill the rank.
         flag::register(SIGXFSZ, Arc::new(AtomicBool::new(false)))?;
-        flag::register(SIGUSR1, requests.save.clone())
+        warnings().try_for_each(|signal| flag::register(signal, requests.save.clone()).map(drop))
     };
     register().map_err(|error| Error::failed(format!("cannot handle signals: {error}")))?;
     Ok(requests)
+}
+
+/// Runs `load`, and then takes back the signals that its libraries have taken. Intel's bridge takes SIGINT and
+/// exits at once, which would leave Ctrl-C with no checkpoint.
+#[expect(unsafe_code)]
+pub fn keeping_signal_handlers<T>(load: impl FnOnce() -> T) -> T {
+    let current = |signal| {
+        // SAFETY: `sigaction` is plain numbers, and with no new action the call only fills it in.
+        unsafe {
+            let mut action: libc::sigaction = std::mem::zeroed();
+            libc::sigaction(signal, std::ptr::null(), &raw mut action);
+            (signal, action)
+        }
+    };
+    let ours: Vec<_> = STOPPING.into_iter().chain(warnings()).map(current).collect();
+    let loaded = load();
+    for (signal, action) in &ours {
+        // SAFETY: this action was installed before, and its handler lives as long as the process.
+        unsafe { libc::sigaction(*signal, action, std::ptr::null_mut()) };
+    }
+    loaded
 }
 
 /// A step allocates and frees the same large buffers as the one before. By default glibc hands them back to

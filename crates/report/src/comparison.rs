@@ -176,6 +176,7 @@ fn verdict(comparison: &Comparison) -> Block {
             });
             format!("The sides DIFFER, first at step {step} in the {quantity}{layer}: {by}.")
         }
+        (None, _) if comparison.is_empty() => "FAILED: nothing was measured here.".into(),
         (None, Verdict::NotMeasured) => "No verdict: a side was not measured.".into(),
         (None, _) => format!("The sides agree over the first {}.", counted(comparison.steps.len(), "step")),
     };

@@ -6,12 +6,15 @@ use html_escape::encode_quoted_attribute as text;
 use crate::layout::{Block, Section, Table};
 use crate::plot::{self, Plot};
 
+/// By this, a page that hpurun wrote is known.
+pub const PAGE_TITLE: &str = "<title>hpurun report</title>";
+
 pub fn render(sections: &[Section]) -> String {
     format!(
         "<!doctype html>\n<html lang=\"en\">\n<head>\n<meta charset=\"utf-8\">\n\
          <meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n\
          <meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src 'unsafe-inline'\">\n\
-         <title>hpurun report</title>\n<style>\n{}</style>\n</head>\n<body>\n<h1>hpurun report</h1>\n{}\
+         {PAGE_TITLE}\n<style>\n{}</style>\n</head>\n<body>\n<h1>hpurun report</h1>\n{}\
          <footer>hpurun {}</footer>\n</body>\n</html>\n",
         include_str!("page.css"),
         each(sections, section),

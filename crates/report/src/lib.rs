@@ -3,6 +3,7 @@
 //! Each subject is first laid out as a [`layout::Section`], which the terminal and the HTML page then show in
 //! their own ways. So the two cannot disagree, and text is escaped in one place for each.
 
+mod attempts;
 mod comparison;
 mod html;
 mod layout;
@@ -18,11 +19,12 @@ mod usage;
 use std::path::{Path, PathBuf};
 
 use hpurun_formats::record::{METRICS_FILE, RESULT_FILE};
-use hpurun_formats::{Error, Result, files};
+use hpurun_formats::{Error, Result};
 use hpurun_study::comparison::{COMPARISON_FILE, Comparison};
 use hpurun_study::scaling::{STUDY_FILE, Study};
 use serde::Serialize;
 
+pub use crate::html::PAGE_TITLE;
 use crate::layout::Section;
 pub use crate::run::Run;
 pub use crate::terminal::one_line;
@@ -67,10 +69,7 @@ impl Subject {
         let content = if folder.join(STUDY_FILE).exists() {
             Content::Study(Study::read(folder)?.into())
         } else if folder.join(COMPARISON_FILE).exists() {
-            Content::Comparison(files::read_json(
-                &folder.join(COMPARISON_FILE),
-                hpurun_study::comparison::FORMAT,
-            )?)
+            Content::Comparison(Comparison::read(folder)?.into())
         } else {
             Content::Run(Run::read(folder)?.into())
         };

@@ -8,6 +8,7 @@ use hpurun_formats::{Result, counted};
 use hpurun_study::{Label, Metrics, percent};
 use serde::{Deserialize, Serialize};
 
+use crate::attempts;
 use crate::layout::{Block, Section, TableOf, labelled, listed};
 use crate::plot::learning_curves;
 use crate::units::{self, bytes, figure, seconds};
@@ -26,6 +27,7 @@ struct Marker {
 pub struct Run {
     pub(crate) labels: Vec<Label>,
     pub(crate) result: Option<RunRecord>,
+    earlier_attempts: Vec<RunRecord>,
     pub(crate) usage: Option<Usage>,
     pub(crate) metrics: Metrics,
     /// What is missing or damaged.
@@ -35,7 +37,7 @@ pub struct Run {
 impl Run {
     pub(crate) fn read(folder: &Path) -> Result<Self> {
         let (path, mut notes) = (folder.join(RESULT_FILE), Vec::new());
-        let result = match files::read_json::<RunRecord>(&path, record::FORMAT) {
+        let result = match RunRecord::read(&path) {
             Ok(record) => Some(record),
             Err(Unreadable::Newer(error)) => return Err(error),
             Err(Unreadable::Damaged(error)) => {
@@ -59,13 +61,18 @@ impl Run {
                  still going, was killed outright or was refused."
             ));
         }
+        let earlier_attempts = attempts::before(folder, result.as_ref().map_or(u32::MAX, |it| it.attempt))?;
+        if let Some(record) = &result {
+            notes.extend(gaps(record, &earlier_attempts));
+        }
         let metrics = Metrics::read(folder)?;
         if metrics.unreadable_lines > 0 {
             let lines = counted(metrics.unreadable_lines, "line");
             notes.push(format!("The metrics have {lines} cut off or damaged; the rest is shown."));
         }
         let labels = result.as_ref().map(Label::of).unwrap_or_default();
-        Ok(Self { labels, usage: result.as_ref().map(Usage::of), result, metrics, notes })
+        let usage = result.as_ref().map(|record| Usage::of(record, &earlier_attempts));
+        Ok(Self { labels, result, earlier_attempts, usage, metrics, notes })
     }
 
     pub(crate) fn training(&self) -> Option<&Training> {
@@ -92,6 +99,10 @@ impl Run {
         let mut blocks = vec![Block::Facts(self.facts())];
         blocks.extend(self.notes.iter().cloned().map(Block::Note));
         blocks.extend(self.labels.iter().map(|label| Block::Note(label.meaning().into())));
+        if !self.earlier_attempts.is_empty() {
+            blocks
+                .push(attempts::table(&self.earlier_attempts.iter().chain(&self.result).collect::<Vec<_>>()));
+        }
         if let Some((record, usage)) = self.result.as_ref().zip(self.usage.as_ref()) {
             blocks.extend(usage_blocks(record, usage));
             let timing = self.training().and_then(|training| training.timing.as_ref());
@@ -131,7 +142,9 @@ impl Run {
             ("status", Some(self.status())),
             (
                 "exit code",
-                record.filter(|it| it.status != Status::Succeeded).map(|it| it.exit_code.to_string()),
+                record
+                    .filter(|it| it.status != Status::Succeeded)
+                    .and_then(|it| Some(it.exit_code?.to_string())),
             ),
             ("cause", failure.map(|failure| failure.error.message.clone())),
             ("fix", failure.and_then(|failure| failure.error.fix.clone())),
@@ -139,7 +152,7 @@ impl Run {
                 "attempt",
                 record
                     .filter(|it| it.attempt > 1)
-                    .map(|it| format!("{}; times and use are of it alone", it.attempt)),
+                    .map(|it| format!("{}; all figures but card-hours are of it alone", it.attempt)),
             ),
             ("started", record.map(|record| record.started_at.clone())),
             ("wall time", record.map(wall_time)),
@@ -152,6 +165,7 @@ impl Run {
                 self.metrics.steps.last().map(|step| format!("{:.4} at step {}", step.loss, step.step)),
             ),
             ("accuracy", self.accuracy().map(units::accuracy)),
+            ("target", training.and_then(target)),
             ("speed", speed.map(|speed| labelled(format!("{} images/s", figure(speed)), &self.labels))),
             (
                 "warm-up",
@@ -164,6 +178,27 @@ impl Run {
         ];
         facts.into_iter().filter_map(|(name, value)| Some((name, value?))).collect()
     }
+}
+
+/// What the records of a run do not cover.
+fn gaps(record: &RunRecord, earlier: &[RunRecord]) -> Vec<String> {
+    let mut notes = Vec::new();
+    if record.status == Status::Unfinished {
+        notes.push(format!(
+            "The run never ended: it is still going, or hpurun was killed or its Pod vanished. This is what was \
+             known {} after its start.",
+            seconds(record.wall_seconds)
+        ));
+    }
+    if let missing @ 1.. = (record.attempt as usize).saturating_sub(earlier.len() + 1) {
+        notes.push(format!("Card-hours leave out {} with no record.", counted(missing, "earlier attempt")));
+    }
+    notes
+}
+
+fn target(training: &Training) -> Option<String> {
+    let verdict = if training.target_met? { "met" } else { "NOT met" };
+    Some(format!("{}, {verdict}", units::accuracy(training.target_accuracy?)))
 }
 
 fn wall_time(record: &RunRecord) -> String {

@@ -112,11 +112,13 @@ fn plots(study: &Study) -> Vec<Plot> {
 }
 
 fn conclusion(study: &Study) -> Block {
+    let meanings = study.labels().into_iter().map(|label| label.meaning().to_owned());
+    let other_labels = meanings.filter(|meaning| Some(meaning) != study.no_advice.as_ref());
     let (headline, reasons) = match &study.advice {
         Some(advice) => (format!("Use {}.", counted(advice.cards, "card")), advice.reasons.clone()),
         None => (
-            "No size can be advised until two have been measured on the same hardware.".into(),
-            study.labels().into_iter().map(|label| label.meaning().to_owned()).collect(),
+            "No number of cards can be advised.".into(),
+            study.no_advice.iter().cloned().chain(other_labels).collect(),
         ),
     };
     Block::Conclusion { headline, reasons, is_bad: study.advice.is_none() && study.status == Status::Failed }

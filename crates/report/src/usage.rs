@@ -41,7 +41,7 @@ pub struct Request {
 
 #[derive(Debug, Serialize)]
 pub struct Usage {
-    /// `None` without real cards.
+    /// Of all attempts. `None` without real cards.
     pub card_hours: Option<f64>,
     /// The wall time's share of the job's time limit. `None` if the run was not told one.
     pub time_share: Option<f64>,
@@ -54,17 +54,16 @@ pub struct Usage {
 }
 
 impl Usage {
-    pub fn of(record: &RunRecord) -> Self {
+    pub fn of(record: &RunRecord, earlier: &[RunRecord]) -> Self {
         let mut by_node = BTreeMap::<&str, Vec<&RankRecord>>::new();
         for rank in &record.ranks {
             by_node.entry(&rank.node).or_default().push(rank);
         }
         let nodes: Vec<_> = by_node.into_iter().map(|(node, ranks)| NodeUse::of(node, &ranks)).collect();
-        let on_cards = !record.emulated && matches!(record.device, Some(Device::Hpu | Device::Cuda));
-        let cards = if on_cards { record.world_size } else { 0 };
+        let cards = real_cards(record).unwrap_or(0);
         let obstacle = match record.status {
             _ if record.emulated => Some("A rehearsal does not show what real cards need."),
-            Status::Failed | Status::Interrupted => {
+            Status::Unfinished | Status::Failed | Status::Interrupted => {
                 Some("The run did not finish, so it needs at least what it used.")
             }
             _ if record.attempt > 1 => {
@@ -82,7 +81,8 @@ impl Usage {
             minutes: (HEADROOM * record.wall_seconds / 60.0 + START_UP_MINUTES).ceil() as u64,
         });
         let remarks = obstacle.map(str::to_owned).into_iter().chain(remarks(record, &nodes)).collect();
-        let card_hours = on_cards.then(|| f64::from(cards) * record.wall_seconds / 3600.0);
+        let card_hours =
+            earlier.iter().chain([record]).filter_map(card_hours).reduce(|sum, hours| sum + hours);
         let (time_share, cards_busy_share) = (time_share(record), cards_busy_share(record));
         Self { card_hours, time_share, cards_busy_share, nodes, next_request, remarks }
     }
@@ -112,6 +112,16 @@ impl NodeUse {
     pub fn memory_share(&self) -> Option<f64> {
         Some(self.memory_bytes as f64 / self.memory_limit_bytes? as f64)
     }
+}
+
+fn real_cards(record: &RunRecord) -> Option<u32> {
+    (!record.emulated && matches!(record.device, Some(Device::Hpu | Device::Cuda)))
+        .then_some(record.world_size)
+}
+
+/// Of one attempt.
+pub fn card_hours(record: &RunRecord) -> Option<f64> {
+    Some(f64::from(real_cards(record)?) * record.wall_seconds / 3600.0)
 }
 
 fn time_share(record: &RunRecord) -> Option<f64> {

@@ -1,6 +1,7 @@
 //! A body that comes to one launch needs no script: its exports become the job's variables and its `cd` the
 //! working folder.
 
+use hpurun_formats::secrets;
 use hpurun_kube::{Job, Task};
 use hpurun_shell::{Arg, Call, Join, Kind, Script, Statement, Step};
 
@@ -76,7 +77,11 @@ pub fn find(
     direct
         .command
         .extend(launch.rest.iter().map(|arg| Arg::known(arg).map(String::from)).collect::<Option<Vec<_>>>()?);
-    Some(direct)
+    // Whoever can list the namespace's jobs can read a manifest.
+    let mut shown = direct.command.clone();
+    shown.extend(direct.variables.iter().map(|(name, value)| format!("{name}={value}")));
+    let has_key = direct.variables.iter().any(|(name, _)| name.ends_with("KEY"));
+    (!has_key && secrets::mask_command(&shown) == shown).then_some(direct)
 }
 
 fn is_dropped(statement: &Statement, edits: &Edits, launch: usize) -> bool {
@@ -88,10 +93,6 @@ fn is_dropped(statement: &Statement, edits: &Edits, launch: usize) -> bool {
 impl Direct {
     fn export(&mut self, step: &Step) -> Option<()> {
         for (name, value) in &step.assigned {
-            // Whoever can list the namespace's jobs can read a manifest.
-            if ["TOKEN", "KEY", "SECRET", "PASSWORD"].iter().any(|word| name.ends_with(word)) {
-                return None;
-            }
             self.variables.push((name.to_string(), value.known()?.into()));
         }
         Some(())

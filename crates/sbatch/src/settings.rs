@@ -114,7 +114,7 @@ pub fn apply(
     if let Some((signal, line)) = header.parse("signal", values::signal, "USR1@120", notes) {
         job.grace = signal.ahead;
         let seconds = signal.ahead.as_secs();
-        if signal.to_script || ["TERM", "USR1", "INT"].contains(&signal.name.as_str()) {
+        if signal.to_script || signal.reaches_ranks() {
             let message = format!(
                 "SIG{} comes at the time limit, or when the job is cancelled, and the job has {seconds} s more",
                 signal.name

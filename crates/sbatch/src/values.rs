@@ -122,6 +122,15 @@ pub struct Signal {
     pub ahead: Duration,
 }
 
+impl Signal {
+    /// Whether hpurun passes it on as it is. Slurm knows these by name, and any signal by its number.
+    pub fn reaches_ranks(&self) -> bool {
+        let is_warning = |number: i32| hpurun_formats::signals::warnings().any(|warning| warning == number);
+        ["TERM", "INT", "QUIT", "USR1", "USR2", "XCPU", "ALRM", "URG"].contains(&self.name.as_str())
+            || self.name.parse().is_ok_and(is_warning)
+    }
+}
+
 /// `[R|B:]SIGNAL[@SECONDS]`.
 pub fn signal(text: &str) -> Option<Signal> {
     let text = text.to_uppercase();
@@ -129,6 +138,7 @@ pub fn signal(text: &str) -> Option<Signal> {
     let (name, ahead) = rest.split_once('@').unwrap_or((rest, "60"));
     let name = match name.trim_start_matches("SIG") {
         "2" => "INT",
+        "3" => "QUIT",
         "10" => "USR1",
         "12" => "USR2",
         "15" => "TERM",

@@ -8,7 +8,7 @@ use std::path::Path;
 use std::str::FromStr;
 
 use clap::ValueEnum;
-use hpurun_formats::record::{self, RESULT_FILE, RunRecord, Status, Training};
+use hpurun_formats::record::{RESULT_FILE, RunRecord, Status, Training};
 use hpurun_formats::trace::{self, TRACE_FILE, Trace};
 use hpurun_formats::{Device, EngineKind, Error, Result, files};
 use serde::{Deserialize, Serialize};
@@ -86,7 +86,7 @@ pub struct Recording {
 impl Recording {
     /// From the folder of a run with `--trace`. One that failed after its trace still shows where it went wrong.
     pub fn of_run(target: Target, flags: &[String], folder: &Path) -> Result<Self> {
-        let result: RunRecord = files::read_json(&folder.join(RESULT_FILE), record::FORMAT)?;
+        let result = RunRecord::read(&folder.join(RESULT_FILE))?;
         let trace = files::read_json(&folder.join(TRACE_FILE), trace::FORMAT).map_err(|unreadable| {
             result.failure.clone().map_or_else(|| unreadable.into(), |failure| failure.error)
         })?;
@@ -188,7 +188,7 @@ pub struct Comparison {
     pub format: u32,
     /// The version of hpurun that wrote it.
     pub hpurun: String,
-    /// `failed` if the sides differ or a run failed.
+    /// `failed` if the sides differ, a run failed, or nothing was compared or recorded.
     pub status: Status,
     /// Whether a side was the emulator.
     pub emulated: bool,
@@ -229,7 +229,7 @@ impl Comparison {
         };
         let is_bad = verdict == Verdict::Differ || sides.iter().any(has_failed);
         let sides = sides.each_ref().map(|(target, evidence)| Side::new(*target, evidence));
-        Ok(Self {
+        let comparison = Self {
             format: FORMAT,
             hpurun: env!("CARGO_PKG_VERSION").to_owned(),
             status: if is_bad { Status::Failed } else { Status::Succeeded },
@@ -239,6 +239,22 @@ impl Comparison {
             flags,
             sides,
             steps,
-        })
+        };
+        Ok(comparison.failed_if_empty())
+    }
+
+    /// Reads a folder's comparison.
+    pub fn read(folder: &Path) -> Result<Self> {
+        Ok(files::read_json::<Self>(&folder.join(COMPARISON_FILE), FORMAT)?.failed_if_empty())
+    }
+
+    /// Whether it neither compared two sides nor recorded one for later.
+    pub fn is_empty(&self) -> bool {
+        let ran_here = |side: &Side| side.measurement.is_some() && side.recorded_in.is_none();
+        self.verdict == Verdict::NotMeasured && !self.sides.iter().any(ran_here)
+    }
+
+    fn failed_if_empty(self) -> Self {
+        Self { status: if self.is_empty() { Status::Failed } else { self.status }, ..self }
     }
 }

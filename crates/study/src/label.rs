@@ -17,6 +17,8 @@ pub enum Label {
     SharedCores,
     /// The runs of a study were not all on one kind of device.
     MixedHardware,
+    /// The runs of a study were not all of one version of the script.
+    ChangedScript,
 }
 
 impl Label {
@@ -45,6 +47,10 @@ impl Label {
                 "The runs were on different hardware, so their speed-ups do not show scaling. Run all sizes in \
                  one job, or choose the cards with --generation."
             }
+            Self::ChangedScript => {
+                "The script changed between the runs, so their speed-ups do not show scaling. Start a new study \
+                 with another --out."
+            }
         }
     }
 }
@@ -56,6 +62,7 @@ impl fmt::Display for Label {
             Self::Cpu => "cpu",
             Self::SharedCores => "shared-cores",
             Self::MixedHardware => "mixed-hardware",
+            Self::ChangedScript => "changed-script",
         })
     }
 }

@@ -9,7 +9,7 @@ use std::path::Path;
 
 use clap::ValueEnum;
 use hpurun_formats::record::Status;
-use hpurun_formats::{Device, Error, Result, files};
+use hpurun_formats::{Device, Error, Result, files, secrets};
 use serde::{Deserialize, Serialize};
 
 pub use self::advice::Advice;
@@ -177,6 +177,8 @@ pub struct Study {
     pub points: Vec<Point>,
     /// The size to use, once two can be compared.
     pub advice: Option<Advice>,
+    /// Why there is no advice.
+    pub no_advice: Option<String>,
 }
 
 impl Study {
@@ -190,7 +192,7 @@ impl Study {
             hpurun: env!("CARGO_PKG_VERSION").to_owned(),
             status: Status::Interrupted,
             emulated: false,
-            workload,
+            workload: Workload { command: secrets::mask_command(&workload.command), ..workload },
             repeats,
             min_efficiency,
             threads: None,
@@ -198,14 +200,18 @@ impl Study {
             measure: Measure::Throughput,
             points,
             advice: None,
+            no_advice: None,
         }
     }
 
-    /// Reads a folder's study, brought up to date with the run folders in it. A lone `study.json` stands as it is.
+    /// Reads a folder's study, brought up to date with the run folders in it. A lone `study.json` has their figures.
     pub fn read(folder: &Path) -> Result<Self> {
         let mut study: Self = files::read_json(&folder.join(STUDY_FILE), FORMAT)?;
+        study.workload.command = secrets::mask_command(&study.workload.command);
         if study.sizes().into_iter().any(|cards| Size::new(folder, cards).exists()) {
             study.gather(folder)?;
+        } else {
+            study.conclude();
         }
         Ok(study)
     }
@@ -264,12 +270,19 @@ impl Study {
             (_, Some(_)) => Status::Failed,
         };
         self.status = self.points.iter().map(status).max().unwrap_or(Status::Interrupted);
-        // Jobs of their own may each get another generation of cards.
-        let is_mixed = hardware(self.points.iter().flat_map(|point| &point.samples)).len() > 1;
-        for point in self.points.iter_mut().filter(|point| is_mixed && !point.samples.is_empty()) {
-            point.labels.push(Label::MixedHardware);
+        // Jobs of their own may each get another generation of cards, and each reads the script when it starts.
+        let samples = || self.points.iter().flat_map(|point| &point.samples);
+        let scripts: BTreeSet<_> = samples().filter_map(|sample| sample.script_sha256.as_ref()).collect();
+        let kinds =
+            [(Label::MixedHardware, hardware(samples()).len()), (Label::ChangedScript, scripts.len())];
+        for point in self.points.iter_mut().filter(|point| !point.samples.is_empty()) {
+            let mixed = kinds.iter().filter(|(_, count)| *count > 1).map(|(label, _)| label);
+            point.labels = Label::distinct(point.labels.iter().chain(mixed));
         }
-        self.advice = advice::advise(self).filter(|_| !is_mixed);
+        (self.advice, self.no_advice) = match advice::advise(self) {
+            Ok(advice) => (Some(advice), None),
+            Err(why) => (None, Some(why)),
+        };
     }
 
     /// Work a second, in a unit that all points share.

@@ -5,7 +5,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use hpurun_formats::files::{self, Unreadable};
-use hpurun_formats::record::CHECKPOINTS_FOLDER;
+use hpurun_formats::record::{CHECKPOINTS_FOLDER, checkpoint_folder, checkpoints};
 use hpurun_formats::{Error, Result};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
@@ -32,6 +32,16 @@ pub(crate) struct Position {
     /// The test accuracy after each epoch.
     pub accuracies: Vec<f64>,
     pub train_seconds: f64,
+    /// Where the first weights came from. Early checkpoints do not say.
+    pub origin: Option<Origin>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Origin {
+    Seed,
+    /// The file of `--checkpoint`, by its SHA-256.
+    File(String),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -51,20 +61,18 @@ pub(crate) struct Checkpoint {
     pub state: State,
 }
 
-pub(crate) struct Store(PathBuf);
+/// The checkpoints in a run folder.
+pub(crate) struct Store<'a>(pub &'a Path);
 
-impl Store {
-    pub fn of_run(out: &Path) -> Self {
-        Self(out.join(CHECKPOINTS_FOLDER))
-    }
-
+impl Store<'_> {
     /// Older checkpoints are removed only once the new one is whole on disk.
     pub fn save(&self, recipe: &Recipe, position: &Position, world_size: u32, state: &State) -> Result<()> {
-        let folder = self.0.join(format!("step-{:08}-epoch-{:04}", position.steps, position.epochs));
+        let folder = checkpoint_folder(self.0, position.steps, position.epochs);
         if folder.exists() {
             return Ok(());
         }
-        let partial = self.0.join(".partial");
+        let parent = self.0.join(CHECKPOINTS_FOLDER);
+        let partial = parent.join(".partial");
         let write = || {
             fs_err::create_dir_all(&partial)?;
             let mut sha256 = BTreeMap::from([(DESCRIPTION_FILE.to_owned(), own_digest(recipe, position))]);
@@ -84,10 +92,10 @@ impl Store {
             };
             files::write_json(&partial.join(DESCRIPTION_FILE), &description)?;
             fs_err::rename(&partial, &folder)?;
-            Ok::<_, Error>(fs_err::File::open(&self.0)?.sync_all()?)
+            Ok::<_, Error>(fs_err::File::open(&parent)?.sync_all()?)
         };
         write().inspect_err(|_| drop(fs_err::remove_dir_all(&partial)))?;
-        for old in self.newest_first()?.iter().skip(KEPT) {
+        for old in checkpoints(self.0)?.iter().skip(KEPT) {
             fs_err::remove_dir_all(old)?;
         }
         Ok(())
@@ -96,7 +104,7 @@ impl Store {
     /// The newest whole checkpoint. Damaged ones before it are reported and set aside, never deleted.
     pub fn newest(&self, recipe: &Recipe, warn: &mut dyn FnMut(Error)) -> Result<Option<Checkpoint>> {
         let mut damaged: Vec<(PathBuf, Error)> = Vec::new();
-        for folder in self.newest_first()? {
+        for folder in checkpoints(self.0)? {
             match read(&folder) {
                 Err(Unreadable::Newer(error)) => return Err(error),
                 Err(Unreadable::Damaged(error)) => damaged.push((folder, error)),
@@ -119,25 +127,9 @@ impl Store {
                 .fix("restore one from a copy, or start afresh with another --out")),
         }
     }
-
-    fn newest_first(&self) -> Result<Vec<PathBuf>> {
-        if !self.0.exists() {
-            return Ok(Vec::new());
-        }
-        let place = |path: &Path| {
-            let (steps, epochs) = path.file_name()?.to_str()?.strip_prefix("step-")?.split_once("-epoch-")?;
-            Some((steps.parse::<u64>().ok()?, epochs.parse::<u32>().ok()?))
-        };
-        let mut folders: Vec<_> = fs_err::read_dir(&self.0)?
-            .flatten()
-            .filter_map(|entry| Some((place(&entry.path())?, entry.path())))
-            .collect();
-        folders.sort();
-        Ok(folders.into_iter().rev().map(|(_, path)| path).collect())
-    }
 }
 
-fn digest(bytes: &[u8]) -> String {
+pub(crate) fn digest(bytes: &[u8]) -> String {
     hex::encode(Sha256::digest(bytes))
 }
 

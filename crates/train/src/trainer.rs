@@ -1,5 +1,6 @@
 //! The loop: epochs of steps, a test after each, checkpoints, and stopping together.
 
+mod finish;
 mod probes;
 mod start;
 mod test;
@@ -9,14 +10,14 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use hpurun_data::Data;
-use hpurun_formats::engine::{Assignment, Event, Finished, Started, Step, Test};
-use hpurun_formats::{Error, Result, files};
+use hpurun_formats::engine::{Assignment, Event, Finished, Started, Step};
+use hpurun_formats::{Error, Result};
 
 use crate::checkpoint::{Position, Store};
 use crate::clock::Clock;
 use crate::recipe::Recipe;
 use crate::schedule::{self, Schedule};
-use crate::{Batch, Engine, Group, State, TorchFile, model};
+use crate::{Batch, Engine, Group, State, model};
 
 /// The name that Intel's example gives its saved model.
 pub const SAVED_MODEL_FILE: &str = "mnist_cnn.pt";
@@ -221,74 +222,13 @@ impl Session<'_> {
 
     fn save(&self, state: &State) -> Result<()> {
         let world_size = self.group.topology().world_size;
-        Store::of_run(&self.job.out).save(&self.recipe, &self.position, world_size, state).map_err(|error| {
-            Error {
-                message: format!(
-                    "step {} was not saved, and older checkpoints are intact: {error}",
-                    self.position.steps
-                ),
-                ..error
-            }
+        Store(&self.job.out).save(&self.recipe, &self.position, world_size, state).map_err(|error| Error {
+            message: format!(
+                "step {} was not saved, and older checkpoints are intact: {error}",
+                self.position.steps
+            ),
+            ..error
         })
-    }
-
-    fn finish(&self, engine: &mut dyn Engine, trained: bool, test: Option<Test>) -> Result<Finished> {
-        let options = &self.job.options;
-        let state = engine.export(&model::tensors(options.model))?;
-        let weights_sha256 = state.weights_sha256();
-        if self.is_first_rank() && trained {
-            self.save(&state)?;
-        }
-        if self.stopping.is_none() {
-            self.warn_of_unequal_ranks(&weights_sha256);
-            if self.target_is_met() {
-                self.note(format!("--target-accuracy was met after epoch {}", self.position.epochs));
-            }
-            if self.is_first_rank() && options.save_model {
-                self.save_model(engine, state)?;
-            }
-        }
-        // No rank may end before the checkpoint is on disk: its launcher would end the others.
-        self.wait_for_all();
-        let device_peak_bytes = engine.device_peak_bytes()?;
-        let mut timing = self.clock.timing().clone();
-        if options.measure_communication && trained && self.stopping.is_none() && self.schedule.ranks > 1 {
-            timing.communication = Some(self.measure_communication(engine)?);
-        }
-        Ok(Finished {
-            signal: self.stopping,
-            steps: self.position.steps,
-            epochs: self.position.epochs,
-            test,
-            weights_sha256,
-            timing,
-            device_peak_bytes,
-        })
-    }
-
-    fn warn_of_unequal_ranks(&self, weights_sha256: &str) {
-        let differs = self.group.broadcast(weights_sha256.into()) != weights_sha256.as_bytes();
-        let mut unequal = [f64::from(u8::from(differs))];
-        self.group.sum(&mut unequal);
-        if unequal[0] > 0.0 {
-            let message = format!("{} of the ranks ended on other weights than rank 0", unequal[0]);
-            self.report(Event::Warning(
-                Error::failed(message).fix("test the all-reduce with `hpurun check -n N`"),
-            ));
-        }
-    }
-
-    /// Intel's example writes to the working folder. A Pod's is lost with it, so the run folder has the original.
-    fn save_model(&self, engine: &mut dyn Engine, state: State) -> Result<()> {
-        let next_rate = schedule::learning_rate(&self.job.options, self.position.epochs);
-        let file = TorchFile { state, epoch: self.position.epochs };
-        let bytes = engine.write_torch_file(&file, self.position.steps, next_rate)?;
-        files::write_atomic(&self.job.out.join(SAVED_MODEL_FILE), &bytes)?;
-        match files::write_atomic(SAVED_MODEL_FILE.as_ref(), &bytes) {
-            Ok(()) => self.note(format!("saved {SAVED_MODEL_FILE} in the run folder and the working folder")),
-            Err(error) => self.note(format!("saved {SAVED_MODEL_FILE} in the run folder only: {error}")),
-        }
-        Ok(())
     }
 
     fn wait_for_all(&self) {

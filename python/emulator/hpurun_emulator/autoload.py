@@ -4,7 +4,7 @@ import importlib
 import os
 import sys
 
-from . import no_cuda, settings
+from . import idle_card, no_cuda, settings
 from .findings import report
 
 
@@ -25,6 +25,7 @@ class _BridgeNotImported:
 
 def on_torch_import() -> None:
     no_cuda.install()
+    idle_card.watch()
     wanted = {"1": True, "0": False}.get(os.environ.get("PT_HPU_AUTOLOAD", ""), not settings.lazy_requested())
     if wanted and settings.release_from(1, 18):
         importlib.import_module("habana_frameworks.torch")

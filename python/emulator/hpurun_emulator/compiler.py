@@ -1,6 +1,7 @@
 """`hpu_backend` for torch.compile, which imports this module when a script names that backend."""
 
 import importlib
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -8,6 +9,7 @@ from torch._dynamo.backends.common import aot_autograd
 from torch._functorch._aot_autograd.utils import make_boxed_func
 
 from . import settings
+from .device import generator, graph_generators
 from .findings import refuse
 
 importlib.import_module("habana_frameworks.torch")
@@ -20,9 +22,28 @@ if settings.is_lazy():
     )
 
 
+def _runner(graph: torch.fx.GraphModule) -> Callable[..., Any]:
+    tags = (tag for node in graph.graph.nodes for tag in getattr(node.target, "tags", ()))
+    if torch.Tag.nondeterministic_seeded not in tags:
+        return graph.forward
+
+    def run_with_own_random_numbers(*inputs: object) -> Any:
+        if graph not in graph_generators:
+            graph_generators[graph] = torch.Generator().manual_seed(int(torch.randint(1 << 31, (), device="cpu")))
+        own, cards = graph_generators[graph], generator.get_state()
+        generator.set_state(own.get_state())
+        try:
+            return graph.forward(*inputs)
+        finally:
+            own.set_state(generator.get_state())
+            generator.set_state(cards)
+
+    return run_with_own_random_numbers
+
+
 def hpu_backend(graph: torch.fx.GraphModule, inputs: list[torch.Tensor], **_options: object) -> Any:
     """Trace forward and backward as the bridge does, then run the graphs one operator at a time."""
     backend = aot_autograd(
-        fw_compiler=lambda traced, _inputs: make_boxed_func(traced.forward), keep_inference_input_mutations=True
+        fw_compiler=lambda traced, _inputs: make_boxed_func(_runner(traced)), keep_inference_input_mutations=True
     )
     return backend(graph, inputs)

@@ -1,6 +1,8 @@
 """Loads the compiled `hpu` device into torch."""
 
 import ctypes
+import os
+import weakref
 
 import torch
 
@@ -16,6 +18,8 @@ class Memory(ctypes.Structure):
 # The card's random numbers are a stream of their own, as on a Gaudi.
 generator = torch.Generator()
 generator.seed()
+# A compiled graph has another, which it seeds from the CPU's on its first run and after torch.manual_seed.
+graph_generators = weakref.WeakKeyDictionary[object, torch.Generator]()
 
 # These calls are too short to be worth releasing the interpreter's lock.
 native = ctypes.PyDLL(str(build.ensure_library()))
@@ -26,6 +30,8 @@ memory: Memory = native.hpurun_start(
     settings.CARD_MEMORY,
     generator._cdata,  # type: ignore[attr-defined]
 ).contents
+if os.environ.get("PT_HPU_ERROR_HANDLER", "1").lower() not in ("0", "false"):
+    native.hpurun_take_sigint()
 
 # Backward passes then run on the script's thread, where its line can be found, and share its thread pool.
 torch.autograd.set_multithreading_enabled(False)

@@ -10,7 +10,7 @@ import torch
 import torch.distributed as dist
 
 from . import checkpoints, rehearsal, settings
-from .device import generator
+from .device import generator, graph_generators
 from .findings import refuse
 
 
@@ -19,6 +19,7 @@ def _seed_the_card_too() -> None:
 
     @functools.wraps(stock_manual_seed)
     def manual_seed(seed: int) -> torch.Generator:
+        graph_generators.clear()
         generator.manual_seed(int(seed))
         return stock_manual_seed(seed)
 

@@ -14,7 +14,7 @@ import torch
 from torch._compile import _disable_dynamo
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
-from . import card, settings
+from . import card, idle_card, settings
 from .device import memory, native
 from .findings import Place, here, refuse, report
 
@@ -234,6 +234,7 @@ def _out_of_memory(size: str) -> None:
 
 _HANDLERS: dict[str, Callable[[str], None]] = {
     "acquire": lambda _detail: card.acquire(),
+    "backward": idle_card.backward_on_card,
     "batch": _batch,
     "device-index": _device_index,
     "float64": _float64,
@@ -259,3 +260,4 @@ def observe(event: str, detail: str) -> None:
 def start() -> None:
     torch.library.impl("hpurun_emulator::observe", "cpu", observe)
     register_optimizer_step_post_hook(_optimizer_step)
+    idle_card.watch()

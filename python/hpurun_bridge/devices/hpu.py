@@ -43,7 +43,11 @@ class Hpu(Adapter):
         return tensor.to(self.device, non_blocking=True)
 
     def seed(self, seed: int) -> None:
-        hpu.random.manual_seed(seed)
+        if self.settings.mode == "compile":
+            # Compiled graphs take their seeds from the CPU's generator, and take new ones only after this call.
+            torch.manual_seed(seed)
+        else:
+            hpu.random.manual_seed(seed)
 
     def autocast(self) -> AbstractContextManager[object]:
         return torch.autocast("hpu", dtype=torch.bfloat16, enabled=self.settings.autocast)

@@ -10,7 +10,7 @@ use hpurun_formats::record::Status;
 use hpurun_formats::{Error, Result, counted, files};
 use hpurun_launch::RankPlan;
 use hpurun_report::{Content, Report};
-use hpurun_study::scaling::{self, STUDY_FILE, Size, Study};
+use hpurun_study::scaling::{STUDY_FILE, Size, Study, Workload};
 use serde::Deserialize;
 
 pub use self::flags::Args;
@@ -18,19 +18,21 @@ use crate::output;
 use crate::sequence::{Folder, Runs, hpurun};
 
 pub fn run(args: &Args) -> Result<u8> {
-    let mut study = Study::new(args.workload()?, &args.cards, args.repeats, args.min_efficiency);
+    // The study keeps this with its secrets masked.
+    let workload = args.workload()?;
+    let mut study = Study::new(workload.clone(), &args.cards, args.repeats, args.min_efficiency);
     if let Some(flags) = &args.submit {
-        return jobs::submit_and_gather(args, flags, study);
+        return jobs::submit_and_gather(args, flags, &workload, study);
     }
     let mut runs = Runs::new()?;
     let path = args.folder.choose("bench", None)?;
     if args.part {
-        measure(args, &mut study, &path, &mut runs, |_| Ok(()))?;
+        measure(args, &workload, &mut study, &path, &mut runs, |_| Ok(()))?;
         return Ok(runs.interruption().unwrap_or(exit_code(&study)));
     }
     // Every size is planned before any runs, so that one which cannot work costs no card time.
     for cards in study.sizes() {
-        let planned = plan(args, &study, cards)?;
+        let planned = plan(args, &workload, cards)?;
         if let Some(code) = runs.interruption() {
             return Ok(code);
         }
@@ -43,7 +45,7 @@ pub fn run(args: &Args) -> Result<u8> {
         study.threads = plan.threads();
     }
     let folder = open(args, path, &mut study)?;
-    measure(args, &mut study, &folder.path, &mut runs, |study| save(study, &folder))?;
+    measure(args, &workload, &mut study, &folder.path, &mut runs, |study| save(study, &folder))?;
     let code = runs.interruption().unwrap_or(exit_code(&study));
     finish(args, study, &folder).map(|()| code)
 }
@@ -62,30 +64,29 @@ impl Plan {
 }
 
 /// `None` if the child refuses, which it has then explained.
-fn plan(args: &Args, study: &Study, cards: u32) -> Result<Option<Plan>> {
-    let answer = command(args, study, cards, ["--plan", "--json"])?.stderr(Stdio::inherit()).output()?;
+fn plan(args: &Args, workload: &Workload, cards: u32) -> Result<Option<Plan>> {
+    let answer = command(args, workload, cards, ["--plan", "--json"])?.stderr(Stdio::inherit()).output()?;
     Ok(serde_json::from_slice(&answer.stdout).ok())
 }
 
 fn command(
     args: &Args,
-    study: &Study,
+    workload: &Workload,
     cards: u32,
     more: [impl AsRef<std::ffi::OsStr>; 2],
 ) -> Result<Command> {
-    let (name, work) = study.workload.command.split_at(1);
+    let (name, work) = workload.command.split_at(1);
     let mut command = hpurun(name)?;
     command.args(["-n", &cards.to_string()]).args(more).args(&args.launch.words).args(work);
-    command.env("HPURUN_SCALING", study.workload.scaling.to_string());
+    command.env("HPURUN_SCALING", workload.scaling.to_string());
     Ok(command)
 }
 
 /// Takes the folder, and whatever an earlier attempt measured in it.
 fn open(args: &Args, path: std::path::PathBuf, study: &mut Study) -> Result<Folder> {
     let folder = args.folder.claim(path, "bench")?;
-    let file = folder.path.join(STUDY_FILE);
-    if file.exists() {
-        let earlier: Study = files::read_json(&file, scaling::FORMAT)?;
+    if folder.path.join(STUDY_FILE).exists() {
+        let earlier = Study::read(&folder.path)?;
         if earlier.workload != study.workload {
             let (scaling, command) = (earlier.workload.scaling, earlier.workload.command.join(" "));
             return Err(Error::usage(format!(
@@ -108,6 +109,7 @@ fn save(study: &Study, folder: &Folder) -> Result<()> {
 /// The sizes take turns, so that a drift in the machine's speed meets all alike. One that fails is given up.
 fn measure(
     args: &Args,
+    workload: &Workload,
     study: &mut Study,
     folder: &Path,
     runs: &mut Runs,
@@ -131,7 +133,7 @@ fn measure(
         );
         let out = Size::new(folder, cards).next_run()?;
         let mut command =
-            command(args, study, cards, ["--out".as_ref(), std::path::absolute(&out)?.as_os_str()])?;
+            command(args, workload, cards, ["--out".as_ref(), std::path::absolute(&out)?.as_os_str()])?;
         command.envs(study.threads.map(|threads| ("OMP_NUM_THREADS", threads.to_string())));
         // Only the study's results go to stdout.
         command.stdout(if args.script.is_empty() { Stdio::null() } else { std::io::stderr().into() });
@@ -151,7 +153,10 @@ fn exit_code(study: &Study) -> u8 {
 
 fn finish(args: &Args, study: Study, folder: &Folder) -> Result<()> {
     if study.status != Status::Succeeded {
-        let fix = format!("to carry on, run the same command with --resume --out {}", folder.path.display());
+        let fix = format!(
+            "to carry on, run the same command with `--resume --out {}` right after `bench`",
+            folder.path.display()
+        );
         tracing::warn!(fix, "the study is incomplete; its finished runs are kept");
     }
     match args.folder.json {

@@ -6,14 +6,14 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use hpurun_check::{Line, Rule, Verdict};
-use hpurun_formats::{Device, Findings, Result, counted};
+use hpurun_formats::{Device, Findings, Result, counted, parse_duration};
 use hpurun_launch::{DEFAULT_PARENT, Job, Mpirun, Placement, RankCount, Signals, Work, choose_device};
 use hpurun_node::python::{self, Interpreter};
-use hpurun_node::{Environment, Node, Root, hl_smi};
+use hpurun_node::{Environment, Node, hl_smi};
 use serde_json::json;
 
 pub use self::exercise::{RANK_COMMAND, RankArgs, run_as_rank};
-use crate::launching::{DeviceFlags, RankFlags, duration};
+use crate::launching::{DeviceFlags, RankFlags};
 use crate::output;
 
 #[derive(clap::Args)]
@@ -29,7 +29,7 @@ pub struct Args {
     out: Option<PathBuf>,
 
     /// How long the matrix product and the all-reduce may take, start-up included
-    #[arg(long, value_name = "TIME", default_value = "3m", value_parser = duration)]
+    #[arg(long, value_name = "TIME", default_value = "3m", value_parser = parse_duration)]
     timeout: Duration,
 
     /// Print the report as JSON
@@ -46,8 +46,9 @@ pub struct Args {
 pub fn run(args: &Args) -> Result<u8> {
     let signals = Signals::install()?;
     let environment = Environment::current();
-    let node = Node::probe(&Root::from_environment());
     let mut job = args.device.job("check", Work::Program(Vec::new()))?;
+    job.time_limit = Some(args.timeout);
+    let node = job.probe_node();
     job.python = python::candidates(args.ranks.python.as_deref(), &environment)?.into_iter().next();
     let interpreter = describe(job.python.as_ref().map(|python| python.path.as_path()));
     job.interpreter = interpreter.clone().ok();
@@ -96,7 +97,6 @@ pub fn run(args: &Args) -> Result<u8> {
     let request = exercise::Request {
         all_reduce: placement.as_ref().is_some_and(|placement| placement.world_size() > 1)
             || (!has_mpi && args.ranks.ranks > Some(1)),
-        timeout: args.timeout,
         out: args.out.as_deref(),
         node: &node,
         environment: &environment,

@@ -243,10 +243,8 @@ impl Args {
                 return Ok(Evidence::Ran(earlier.into()));
             }
         }
-        // What an attempt that was cut short has left.
-        if run.exists() {
-            fs_err::remove_dir_all(run)?;
-        }
+        // An attempt that failed or was cut short.
+        files::set_aside(run)?;
         tracing::info!("measuring {target}");
         runs.run(
             self.command(target, flags)?.arg("--out").arg(std::path::absolute(run)?).stdout(Stdio::null()),

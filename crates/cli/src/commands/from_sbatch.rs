@@ -41,15 +41,15 @@ pub fn require_reachable_script(job: &Job) -> Result<()> {
     }
 }
 
-/// Saves the job's script in this folder, if it has one.
-pub fn save_script(job: &Job, site: &Site) -> Result<()> {
-    let Task::Script(script) = &job.task else { return Ok(()) };
+/// Saves the job's script in this folder, if it has one. It holds all that the sbatch file does, so it is as private.
+pub fn save_script(job: &Job, site: &Site, sbatch_file: Option<&str>) -> Result<()> {
+    let (Task::Script(script), Some(sbatch_file)) = (&job.task, sbatch_file) else { return Ok(()) };
     let path = Path::new(&script.path);
     if fs_err::read(path).is_ok_and(|there| there != script.text.as_bytes()) {
         return Err(Error::usage(format!("{} has been edited since it was written", script.path))
             .fix("make the change in the sbatch file, and delete or rename that script"));
     }
-    files::write_atomic(path, script.text.as_bytes())?;
+    files::write_as_private_as(sbatch_file.as_ref(), path, script.text.as_bytes())?;
     tracing::info!("wrote {}, which the job runs; keep it until the job has ended", script.path);
     if path.is_relative() {
         let folder = job.working_dir.as_ref().unwrap_or(&site.storage.home);

@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::Args;
-use hpurun_formats::{Error, Result};
+use hpurun_formats::{Error, Result, parse_duration, parse_time_limit};
 use hpurun_kube::site::Volume;
-use hpurun_kube::{Array, Bytes, Cpus, Job, Kubectl, Secret, Site, Task, name_from, parse_duration};
+use hpurun_kube::{Array, Bytes, Cpus, Job, Kubectl, Secret, Site, Task, name_from};
 
 use super::job_command::JobCommand;
 
@@ -54,14 +54,14 @@ pub struct JobArgs {
     /// In place of a command: convert a Slurm batch script. Flags win over its header, and what follows -- is
     /// its arguments
     #[arg(long, value_name = "FILE", conflicts_with_all = ["shell", "install", "array"])]
-    from_sbatch: Option<String>,
+    pub from_sbatch: Option<String>,
 
     /// The job's name [default: from the command]
     #[arg(long)]
     name: Option<String>,
 
     /// The time limit, such as 90m, 2h or 02:00:00 [default: 1h]
-    #[arg(long, value_parser = parse_duration)]
+    #[arg(long, value_parser = parse_time_limit)]
     time: Option<Duration>,
 
     /// Make a bare Pod, not a Job
@@ -129,7 +129,7 @@ pub struct JobArgs {
     grace: Option<Duration>,
 
     /// How long a finished job stays listed [default: 7d]
-    #[arg(long, value_name = "TIME", value_parser = parse_duration, help_heading = "Ending")]
+    #[arg(long, value_name = "TIME", value_parser = parse_time_limit, help_heading = "Ending")]
     keep: Option<Duration>,
 
     /// The hpurun command to run there, such as `run train.py --epochs 3`

@@ -4,8 +4,8 @@ use std::path::Path;
 
 use clap::parser::ValueSource;
 use clap::{Arg, ArgMatches, CommandFactory};
-use hpurun_formats::{Error, Result};
-use hpurun_kube::{Job, Site, parse_duration};
+use hpurun_formats::{Error, Result, parse_duration};
+use hpurun_kube::{Job, Site};
 
 pub struct JobCommand {
     words: Vec<String>,
@@ -87,8 +87,7 @@ impl JobCommand {
     /// The command's own flags win over the job's variables, so the job is brought in line with them.
     pub fn align(&self, job: &mut Job, site: &Site) -> Result<()> {
         if let Some(grace) = self.flag("grace") {
-            let seconds = grace.parse::<f64>().map(|seconds| format!("{}s", seconds.ceil()));
-            job.grace = parse_duration(seconds.as_deref().unwrap_or(grace)).map_err(Error::usage)?;
+            job.grace = parse_duration(grace).map_err(Error::usage)?;
         }
         let Some(out) = self.flag("out") else { return Ok(()) };
         let folder = Path::new(job.working_dir.as_ref().unwrap_or(&site.storage.home)).join(out);

@@ -22,6 +22,6 @@ pub struct Args {
 pub fn run(args: &Args) -> Result<u8> {
     let (job, site) = args.job.resolve()?;
     let manifest = Manifest::new(&job, &site)?;
-    super::from_sbatch::save_script(&job, &site)?;
+    super::from_sbatch::save_script(&job, &site, args.job.from_sbatch.as_deref())?;
     if args.json { output::json(&manifest.object) } else { output::text(&manifest.to_yaml()?) }.map(|()| 0)
 }

@@ -47,7 +47,15 @@ pub fn run(args: &Args) -> Result<u8> {
             return Err(Error::usage(format!("{} exists, and is no .html file", page.display()))
                 .fix("name the page to write, as in --html report.html"));
         }
-        files::write_atomic(page, report.html().as_bytes())?;
+        if std::fs::read_to_string(page).is_ok_and(|old| old.contains(hpurun_report::PAGE_TITLE)) {
+            files::write_atomic(page, report.html().as_bytes())?;
+        } else if let Some(old) = files::write_keeping_old(page, report.html().as_bytes())? {
+            tracing::info!(
+                "the earlier {} was no report of hpurun's, and is now {}",
+                page.display(),
+                old.display()
+            );
+        }
         tracing::info!("wrote {}", page.display());
     }
     if let Some(folder) = &args.tensorboard {

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 
 use hpurun_formats::{Finding, Result, Severity};
 use hpurun_launch::{Job, Plan, Signals, script};
-use hpurun_node::{Environment, Node, Root, python};
+use hpurun_node::{Environment, python};
 
 use crate::launching::{self, DeviceFlags, RankFlags, RunFlags};
 use crate::logging::{self, LogFormat};
@@ -41,22 +41,23 @@ pub fn run(args: Args) -> Result<u8> {
     let work = script::resolve(args.command, args.module, python.as_ref(), &environment)?;
     let job = args.run.apply(Job { python, ..args.device.job("run", work)? })?;
     let placement = args.ranks.placement(args.ranks.count(), &environment)?;
-    let node = Node::probe(&Root::from_environment());
+    let node = job.probe_node();
     let plan = Plan::new(job, placement, args.run.out.as_deref(), &node, &environment)?;
     if args.run.plan {
         return launching::print_plan(&plan, args.run.json, &environment);
     }
-    let record = launching::launch(&plan, &args.run, &signals)?.record;
+    let outcome = launching::launch(&plan, &args.run, &signals)?;
+    let record = &outcome.record;
     if plan.placement.is_first() {
         if record.emulated {
             tracing::info!("this was a rehearsal on the emulator: no speed here is a Gaudi's");
         }
         record.findings.iter().for_each(show);
         if args.run.json {
-            output::json(&record)?;
+            output::json(record)?;
         }
     }
-    Ok(record.exit_code)
+    Ok(outcome.exit_code())
 }
 
 pub fn show(finding: &Finding) {

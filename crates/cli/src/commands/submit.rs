@@ -53,7 +53,7 @@ pub fn run(args: &Args) -> Result<u8> {
     if !matches!(job.task, Task::Install { .. }) {
         programs.as_ref().map_or(Ok(()), Programs::provide_hpurun)?;
     }
-    super::from_sbatch::save_script(&job, &site)?;
+    super::from_sbatch::save_script(&job, &site, args.job.from_sbatch.as_deref())?;
     submit::create(&kubectl, &manifest)?;
     let next = match job.task {
         Task::Shell => kubectl.line(&["exec", "-it", &job.name, "--", "bash"]),

@@ -3,10 +3,10 @@
 pub(super) mod flags;
 
 use hpurun_data::Progress;
-use hpurun_formats::record::{RunRecord, Status};
+use hpurun_formats::record::{self, RunRecord, Status};
 use hpurun_formats::{DataSource, Device, EngineKind, Error, Mode, Result, counted};
 use hpurun_launch::{Outcome, Placement, Plan, Signals, Work, engine};
-use hpurun_node::{Environment, Node, Root};
+use hpurun_node::Environment;
 use indicatif::{ProgressBar, ProgressStyle};
 
 use self::flags::TrainFlags;
@@ -60,12 +60,13 @@ pub fn run(args: &Args) -> Result<u8> {
     if plan.placement.is_first() {
         report(&outcome, args.run.json)?;
     }
-    Ok(outcome.record.exit_code)
+    Ok(outcome.exit_code())
 }
 
 fn plan(args: &Args, environment: &Environment) -> Result<Plan> {
     let placement = args.ranks.placement(args.ranks.count(), environment)?;
     let options = args.training.resolve(placement.world_size(), args.run.resume, environment)?;
+    args.training.warn_of_unused();
     let kind = options.engine;
     // What an engine cannot do is the better news, so a missing one is reported after it.
     let program = engine::find(kind, environment);
@@ -100,7 +101,8 @@ fn plan(args: &Args, environment: &Environment) -> Result<Plan> {
             engine::libtorch::check_library(&program?)?;
         }
     }
-    Plan::new(job, placement, args.run.out.as_deref(), &Node::probe(&Root::from_environment()), environment)
+    let node = job.probe_node();
+    Plan::new(job, placement, args.run.out.as_deref(), &node, environment)
 }
 
 fn fetch(source: &DataSource) -> Result<()> {
@@ -121,11 +123,15 @@ fn fetch(source: &DataSource) -> Result<()> {
     loaded.map(drop)
 }
 
-fn report(Outcome { record, folder }: &Outcome, as_json: bool) -> Result<()> {
+fn report(Outcome { record, folder, .. }: &Outcome, as_json: bool) -> Result<()> {
     if record.status == Status::Interrupted {
         let steps = record.training.as_ref().map_or(0, |training| training.steps);
-        let fix = format!("to carry on, run the same command with --resume --out {}", folder.display());
-        tracing::warn!(fix, "interrupted after {}", counted(steps, "step"));
+        if record::checkpoints(folder).is_ok_and(|saved| !saved.is_empty()) {
+            let fix = format!("to carry on, run the same command with --resume --out {}", folder.display());
+            tracing::warn!(fix, "interrupted after {}", counted(steps, "step"));
+        } else {
+            tracing::warn!("interrupted before any checkpoint was saved");
+        }
     }
     match summary(record) {
         _ if as_json => output::json(record),
@@ -142,10 +148,14 @@ fn summary(record: &RunRecord) -> Option<String> {
         Some(speed) => format!("{speed:.0} images/s{label}"),
         None => "not measured: no step came after the warm-up".to_owned(),
     };
+    let target = training.target_accuracy.map_or(String::new(), |target| {
+        let verdict = if training.target_met == Some(true) { "met" } else { "NOT met" };
+        format!("; the target of {:.2}% was {verdict}", 100.0 * target)
+    });
     Some(format!(
         "trained     {} on {} in {}: {}, {}\n\
          device      {}{}, {}\n\
-         accuracy    {:.2}% ({correct} of {examples}), loss {:.4}\n\
+         accuracy    {:.2}% ({correct} of {examples}), loss {:.4}{target}\n\
          speed       {speed}\n",
         training.model,
         training.dataset,

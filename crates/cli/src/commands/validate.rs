@@ -7,12 +7,12 @@ use std::time::{Duration, Instant};
 
 use clap::{Arg, value_parser};
 use hpurun_formats::record::Status;
-use hpurun_formats::{Device, Error, Mode, Result, counted, files};
+use hpurun_formats::{Device, Error, Mode, Result, counted, files, parse_time_limit};
 use hpurun_report::Report;
 use serde::{Deserialize, Serialize};
 
 use self::steps::{Kind, Step};
-use crate::launching::{DeviceFlags, RankFlags, duration};
+use crate::launching::{DeviceFlags, RankFlags};
 use crate::output;
 use crate::sequence::{FolderFlags, Passed, Runs, Selection, flags_of, hpurun};
 
@@ -54,7 +54,7 @@ pub struct Args {
     modes: Vec<Mode>,
 
     /// The time for all steps after the check; one step gets at most a quarter of it
-    #[arg(long, value_name = "TIME", default_value = "12m", value_parser = duration)]
+    #[arg(long, value_name = "TIME", default_value = "12m", value_parser = parse_time_limit)]
     time: Duration,
 
     #[command(flatten)]
@@ -179,10 +179,10 @@ impl Args {
 
 fn attempt(step: &Step, parent: &Path, limit: Option<Duration>, runs: &mut Runs) -> Result<Outcome> {
     let out = std::path::absolute(parent.join(&step.name))?;
-    if out.exists() {
-        fs_err::remove_dir_all(&out)?;
-    }
     let log_path = out.with_extension("log");
+    // An attempt that failed is evidence too.
+    files::set_aside(&out)?;
+    files::set_aside(&log_path)?;
     let log = fs_err::File::create(&log_path)?.into_file();
     let mut command = hpurun(&step.words)?;
     command.arg("--out").arg(&out).stdout(log.try_clone()?).stderr(log);

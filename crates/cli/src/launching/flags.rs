@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use clap::builder::BoolishValueParser;
 use clap::{Args, ValueEnum, value_parser};
-use hpurun_formats::{Device, Error, Mode, Result};
+use hpurun_formats::{Device, Error, Mode, Result, parse_duration, parse_time_limit};
 use hpurun_launch::{Emulation, FolderRequest, Job, Placement, RankCount, Work};
 use hpurun_node::Environment;
 use hpurun_node::gaudi::{Generation, Release};
@@ -42,7 +42,7 @@ pub struct RankFlags {
     pub hostfile: Option<PathBuf>,
 
     /// How long those hosts may take to answer
-    #[arg(long, value_name = "TIME", env = "HPURUN_WAIT_FOR_WORKERS", default_value = "10m", value_parser = duration)]
+    #[arg(long, value_name = "TIME", env = "HPURUN_WAIT_FOR_WORKERS", default_value = "10m", value_parser = parse_duration)]
     pub wait_for_workers: Duration,
 
     /// The Python to use [default: the active environment's, the one beside hpurun, or PATH's]
@@ -107,10 +107,7 @@ impl DeviceFlags {
             cards: self.emulate_cards,
         };
         Ok(Job {
-            command: command.to_owned(),
-            work,
             device,
-            allow_cuda: true,
             mode: match self.mode {
                 ModeChoice::Auto => None,
                 ModeChoice::Lazy => Some(Mode::Lazy),
@@ -118,13 +115,7 @@ impl DeviceFlags {
                 ModeChoice::Compile => Some(Mode::Compile),
             },
             emulation: self.emulate_hpu.then_some(emulation),
-            python: None,
-            interpreter: None,
-            grace: Duration::ZERO,
-            time_limit: None,
-            requested_time: None,
-            bind: true,
-            check: true,
+            ..Job::new(command, work)
         })
     }
 }
@@ -141,7 +132,7 @@ pub struct RunFlags {
     pub resume: bool,
 
     /// How long ranks have to save and end after SIGTERM or Ctrl-C
-    #[arg(long, value_name = "TIME", env = "HPURUN_GRACE", default_value = "25s", value_parser = duration)]
+    #[arg(long, value_name = "TIME", env = "HPURUN_GRACE", default_value = "25s", value_parser = parse_duration)]
     pub grace: Duration,
 
     /// Do not bind ranks to CPUs
@@ -182,19 +173,7 @@ fn requested_time() -> Result<Option<Duration>> {
     let Some(text) = std::env::var("HPURUN_TIME_LIMIT").ok().filter(|text| !text.is_empty()) else {
         return Ok(None);
     };
-    hpurun_kube::parse_duration(&text).map(Some).map_err(|why| {
+    parse_time_limit(&text).map(Some).map_err(|why| {
         Error::usage(format!("HPURUN_TIME_LIMIT: {why}")).fix("set it to the job's time limit, or unset it")
     })
-}
-
-/// Seconds, or a time with units such as `90s` or `1h30m`.
-pub fn duration(text: &str) -> std::result::Result<Duration, String> {
-    const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
-    let parsed = match text.parse::<f64>() {
-        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
-        Err(_) => humantime::parse_duration(text).ok(),
-    };
-    parsed
-        .filter(|time| *time <= YEAR)
-        .ok_or_else(|| "give seconds, or a time such as 90s or 10m, of at most a year".to_owned())
 }

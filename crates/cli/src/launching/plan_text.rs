@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use hpurun_formats::Result;
+use hpurun_formats::{Result, secrets};
 use hpurun_launch::{Placement, Plan, RankPlan, Variable};
 use hpurun_node::{Environment, format_cpu_list};
 use serde_json::json;
@@ -12,9 +12,10 @@ use crate::output;
 pub fn print_plan(plan: &Plan, as_json: bool, environment: &Environment) -> Result<u8> {
     let command: Vec<_> =
         plan.job.command_line().iter().map(|word| word.to_string_lossy().into_owned()).collect();
+    let command = secrets::mask_command(&command);
     let mpirun = plan.mpirun_line(environment);
     if as_json {
-        output::json(&json!({
+        let document = json!({
             "command": command,
             "train": plan.job.training(),
             "python": plan.job.python,
@@ -24,8 +25,8 @@ pub fn print_plan(plan: &Plan, as_json: bool, environment: &Environment) -> Resu
             "mpirun": mpirun,
             "grace_seconds": plan.job.grace.as_secs_f64(),
             "ranks": plan.ranks,
-        }))?;
-        return Ok(0);
+        });
+        return output::text(&secrets::mask(&format!("{document:#}\n"))).map(|()| 0);
     }
     let quoted = |words: &[String]| shlex::try_join(words.iter().map(String::as_str)).unwrap_or_default();
     let mut rows = vec![("command", quoted(&command))];
@@ -60,7 +61,7 @@ pub fn print_plan(plan: &Plan, as_json: bool, environment: &Environment) -> Resu
     }
     let mut text: String = rows.iter().map(|(name, value)| format!("{name:8} {value}\n")).collect();
     text += &variables(&plan.ranks);
-    output::text(&text).map(|()| 0)
+    output::text(&secrets::mask(&text)).map(|()| 0)
 }
 
 /// What all ranks share comes once, and then what is each rank's own.

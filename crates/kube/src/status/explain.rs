@@ -192,8 +192,8 @@ pub(super) fn failure(job: &str, reason: Option<&str>, said: Option<&str>, pod: 
     let pod_said = status.and_then(|status| status.message.as_deref());
     let end = pod.and_then(ending);
     if [reason, pod_reason].contains(&Some("DeadlineExceeded")) {
-        let fix =
-            "submit it with a longer --time; to carry on from its checkpoint, add --out RUN_FOLDER --resume";
+        let fix = "submit it with a longer --time; to carry on in its run folder, put `--out RUN_FOLDER --resume` \
+                   right after `train` or `run`, before any script";
         return why("deadline", "it reached its time limit", fix, pod_said.or(said));
     }
     match (pod_reason, end.map(|end| (end.reason.as_deref().unwrap_or_default(), end))) {

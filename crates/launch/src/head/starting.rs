@@ -48,12 +48,12 @@ pub fn spawn(
             (command, false)
         }
     };
-    let log = || Ok::<_, Error>(folder.log(LAUNCHER_LOG)?.into_parts().0);
+    let log = fs_err::OpenOptions::new().create(true).append(true).open(folder.log_path(LAUNCHER_LOG))?;
     command
         .env(wire::ADDRESS_VARIABLE, head.0.to_string())
         .env(wire::TOKEN_VARIABLE, head.1)
-        .stdout(log()?)
-        .stderr(log()?);
+        .stdout(log.try_clone()?.into_file())
+        .stderr(log.into_file());
     // mpirun reads a terminal only from the foreground, where it must not be.
     if plan.job.training().is_some() {
         command.stdin(Stdio::null());

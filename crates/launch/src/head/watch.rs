@@ -2,24 +2,29 @@
 
 mod ending;
 mod gathering;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, mpsc};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use hpurun_formats::Error;
 use hpurun_formats::engine::{Event, Finished};
 use hpurun_formats::record::Failure;
+use hpurun_formats::signals::STOPPING;
 use hpurun_node::Environment;
-use signal_hook::consts::{SIGINT, SIGTERM, SIGUSR1};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
-use self::ending::Ending;
+pub use self::ending::Ending;
 use super::console::Console;
+use super::recorder::Recorder;
 use super::training_log::TrainingLog;
 use super::{Notice, Observer};
+use crate::diagnosis::LogEnd;
 use crate::folder::RunFolder;
 use crate::wire::{self, Exit, Hello, Order, Report, Sender};
-use crate::{Plan, RankPlan, diagnosis, signals};
+use crate::{Plan, RankPlan, diagnosis, process, script, signals};
 
 /// The most that scripts get after another rank has failed: they are usually stuck in a collective.
 const GRACE_AFTER_FAILURE: Duration = Duration::from_secs(5);
@@ -27,6 +32,8 @@ const GRACE_AFTER_FAILURE: Duration = Duration::from_secs(5);
 const WAIT_FOR_CAUSE: Duration = Duration::from_secs(3);
 /// How long killed ranks, and then mpirun, have to be gone.
 const PATIENCE: Duration = Duration::from_secs(5);
+/// The record is written again after a tenth of the run's time so far, within these limits.
+const RECORD_INTERVALS: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(30)];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Phase {
@@ -58,6 +65,9 @@ pub struct Watch<'a> {
     console: Arc<Console>,
     notify: mpsc::Sender<Notice>,
     training: Option<TrainingLog>,
+    script_sha256: Option<String>,
+    started_at: SystemTime,
+    started: Instant,
     members: BTreeMap<u32, Member>,
     phase: Phase,
     /// When the phase has lasted too long.
@@ -88,6 +98,9 @@ impl<'a> Watch<'a> {
             folder,
             observer,
             notify,
+            script_sha256: script::digest(&plan.job.work),
+            started_at: SystemTime::now(),
+            started: Instant::now(),
             members: BTreeMap::new(),
             phase: Phase::Gathering,
             deadline: None,
@@ -101,20 +114,25 @@ impl<'a> Watch<'a> {
     }
 
     pub fn run(mut self, notices: &mpsc::Receiver<Notice>) -> Ending {
+        let _ = self.folder.write_record(&self.record());
+        let recorder = Recorder::start(Arc::clone(&self.folder));
+        let [shortest, longest] = RECORD_INTERVALS;
+        let (mut recorded_phase, mut next_record) = (self.phase, Instant::now() + shortest);
         self.wait_for_workers();
         while self.phase != Phase::Over {
-            let notice = match self.deadline {
-                Some(deadline) => {
-                    notices.recv_timeout(deadline.saturating_duration_since(Instant::now())).ok()
+            if self.phase != recorded_phase || Instant::now() >= next_record {
+                self.training.iter_mut().for_each(TrainingLog::flush);
+                // Under another launcher, one head is enough to keep the time.
+                if self.plan.placement.is_first() {
+                    recorder.save(self.record());
                 }
-                None => notices.recv().ok(),
-            };
-            match notice {
-                Some(notice) => self.hear(notice),
-                None => self.time_is_up(),
+                let interval = (self.started.elapsed() / 10).clamp(shortest, longest);
+                (recorded_phase, next_record) = (self.phase, Instant::now() + interval);
             }
-            if self.has_started && self.members.values().all(|member| member.is_gone) {
-                self.phase = Phase::Over;
+            let wake = self.deadline.map_or(next_record, |deadline| deadline.min(next_record));
+            let notice = notices.recv_timeout(wake.saturating_duration_since(Instant::now())).ok();
+            if notice.is_some() || self.deadline.is_some_and(|deadline| Instant::now() >= deadline) {
+                self.advance(notice);
             }
         }
         self.members.values().for_each(|member| member.supervisor.hang_up());
@@ -129,7 +147,19 @@ impl<'a> Watch<'a> {
             }
         }
         self.console.finish();
+        recorder.finish();
         self.ending()
+    }
+
+    /// Acts on a notice, or on the end of the phase's time if there is none.
+    fn advance(&mut self, notice: Option<Notice>) {
+        match notice {
+            Some(notice) => self.hear(notice),
+            None => self.time_is_up(),
+        }
+        if self.has_started && self.members.values().all(|member| member.is_gone) {
+            self.phase = Phase::Over;
+        }
     }
 
     fn hear(&mut self, notice: Notice) {
@@ -154,7 +184,7 @@ impl<'a> Watch<'a> {
                 let node = self.members.get(&rank).map_or("", |member| &member.hello.node);
                 let error = Error::failed(format!("rank {rank} on {node} vanished with its supervisor"))
                     .fix("its Pod may have been evicted or killed for memory: see `kubectl describe pod`");
-                self.lose(rank, error, &log);
+                self.lose(rank, error, &log.all);
             }
             Notice::OutputFailed(stream, error) if error.kind() == std::io::ErrorKind::BrokenPipe => {
                 self.order(&Order::Close(stream));
@@ -173,11 +203,12 @@ impl<'a> Watch<'a> {
     }
 
     fn on_signal(&mut self, signal: i32) {
-        self.was_signalled |= signal != SIGUSR1;
-        if signal == SIGUSR1 {
-            if self.has_started {
-                self.order(&Order::Signal(signal));
-            }
+        let stops = STOPPING.contains(&signal);
+        self.was_signalled |= stops;
+        if !stops && self.has_started {
+            self.order(&Order::Signal(signal));
+        } else if !stops {
+            say(move || tracing::info!("{} came before any rank had started", signals::name(signal)));
         } else if self.signal.is_none() && self.failure.is_none() {
             self.signal = Some((signal, Instant::now()));
             if self.has_started && self.plan.placement.is_first() {
@@ -202,7 +233,7 @@ impl<'a> Watch<'a> {
         }
     }
 
-    fn on_exit(&mut self, rank: u32, exit: Exit, log: &str) {
+    fn on_exit(&mut self, rank: u32, exit: Exit, log: &LogEnd) {
         let Some(member) = self.members.get_mut(&rank) else { return };
         let code = exit.record.exit_code.or(exit.record.signal.map(|signal| 128 + signal)).unwrap_or(1);
         let stopped_for = member.last_word.as_ref().and_then(|word| word.as_ref().ok()?.signal);
@@ -313,8 +344,10 @@ impl<'a> Watch<'a> {
             Phase::Running => self.plan.job.time_limit,
             Phase::Failing => Some(WAIT_FOR_CAUSE),
             Phase::Stopping => {
-                let is_interrupt = self.signal.is_some_and(|(signal, _)| signal == SIGINT);
-                self.order(&Order::Signal(if is_interrupt { SIGINT } else { SIGTERM }));
+                let signal = self.signal.map(|(signal, _)| signal).filter(|&signal| signal != SIGHUP);
+                // A supervisor that has been stopped would pass nothing on.
+                process::continue_descendants();
+                self.order(&Order::Signal(signal.unwrap_or(SIGTERM)));
                 Some(if self.signal.is_some() { grace } else { grace.min(GRACE_AFTER_FAILURE) })
             }
             Phase::Killing => {

@@ -5,11 +5,22 @@ use crate::{JOB, MPIJOB, POD, edited, findings, pod_running};
 /// A manifest and all of its findings, each as `rule @ text on its line` and parted by ` & `.
 type Case = (String, &'static str);
 
+fn expectations(text: &str) -> Vec<(&str, &str)> {
+    let parts = text.split(" & ").filter(|_| !text.is_empty());
+    parts.map(|one| one.split_once(" @ ").unwrap_or_else(|| panic!("{one:?} is not `rule @ text`"))).collect()
+}
+
+#[test]
+#[should_panic(expected = "is not `rule @ text`")]
+fn a_malformed_expectation_is_not_dropped() {
+    expectations("one-rule @ text & another-rule@text");
+}
+
 fn check(cases: Vec<Case>) {
     let mut wrong = Vec::new();
     for (text, expected) in cases {
         let found = findings(&text);
-        let expected: Vec<_> = expected.split(" & ").filter_map(|one| one.split_once(" @ ")).collect();
+        let expected = expectations(expected);
         let line = |number: Option<usize>| text.lines().nth(number.unwrap_or(1) - 1).unwrap_or_default();
         let agrees = found
             .iter()
@@ -271,10 +282,8 @@ fn faults_of_meaning() {
 #[test]
 fn every_rule_has_a_case_and_a_name_of_its_own() {
     let cases = all();
-    let covered: BTreeSet<_> = cases
-        .iter()
-        .flat_map(|(_, expected)| expected.split(" & ").filter_map(|one| Some(one.split_once(" @ ")?.0)))
-        .collect();
+    let covered: BTreeSet<_> =
+        cases.iter().flat_map(|(_, expected)| expectations(expected)).map(|(rule, _)| rule).collect();
     let mut rules: Vec<_> = hpurun_lint::rules().map(|rule| rule.name).collect();
     rules.sort_unstable();
     assert_eq!(Vec::from_iter(covered), rules);

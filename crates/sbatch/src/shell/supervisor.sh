@@ -34,7 +34,7 @@ try_launch() {
   ) <&0 &
   run=$!
   # So that `must_launch ... & kill $!` reaches the ranks.
-  [ $BASHPID = $$ ] || for signal in TERM USR1; do trap "hpurun_killed=1; kill -$signal $run" $signal; done
+  [ $BASHPID = $$ ] || for signal in TERM USR1 USR2; do trap "hpurun_killed=1; kill -$signal $run" $signal; done
   while kill -0 $run 2>/dev/null; do wait $run; done
   rm -f "$hpurun_state/running/$run"
   wait $run

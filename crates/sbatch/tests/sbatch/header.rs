@@ -120,7 +120,7 @@ fn what_cannot_work_is_refused_at_its_line() {
 #[test]
 fn what_changes_the_job_is_a_warning() {
     let text = file(
-        "-G1 -t 0; -d afterok:7; --begin=now+1hour; --export=HF_TOKEN; --signal=USR2; --site-plugin x; --mail-type=END",
+        "-G1 -t 0; -d afterok:7; --begin=now+1hour; --export=HF_TOKEN; --signal=HUP; --site-plugin x; --mail-type=END",
         SRUN,
     );
     let expected = [

@@ -3,13 +3,17 @@
 use hpurun_formats::counted;
 use serde::{Deserialize, Serialize};
 
-use super::{Point, Study};
+use super::{Measure, Point, Sample, Study, THROUGHPUT_MARK};
 use crate::{Label, percent};
 
 /// A share of a step that is worth naming as the cause of a loss.
 const LARGE_SHARE: f64 = 0.1;
 /// Caches can lift an efficiency a little over 100%, but seldom over this.
 const TOO_EFFICIENT: f64 = 1.2;
+/// Under this, one pause of the machine can decide a built-in model's speed.
+const LEAST_TIMED_SECONDS: f64 = 1.0;
+/// Under this, a script's wall time is mostly the start of Python and PyTorch.
+const LEAST_WALL_SECONDS: f64 = 10.0;
 
 /// The end of a study.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -28,7 +32,31 @@ struct Measured<'a> {
     efficiency: f64,
 }
 
-pub(super) fn advise(study: &Study) -> Option<Advice> {
+/// The size to use, or why the runs cannot tell.
+pub(super) fn advise(study: &Study) -> Result<Advice, String> {
+    let misleading = [Label::Emulated, Label::MixedHardware, Label::ChangedScript];
+    if let Some(label) = study.labels().into_iter().find(|label| misleading.contains(label)) {
+        return Err(label.meaning().to_owned());
+    }
+    let advice = choose(study).ok_or("Two sizes must have been measured.")?;
+    let shortest = |seconds: fn(&Sample) -> Option<f64>, least: f64| {
+        let samples = study.points.iter().flat_map(|point| &point.samples);
+        let (seconds, run) =
+            samples.filter_map(|it| Some((seconds(it)?, &it.run))).min_by(|a, b| a.0.total_cmp(&b.0))?;
+        (seconds < least).then(|| {
+            format!("The runs are too short to measure: {run} was timed for {seconds:.3} s, under {least} s.")
+        })
+    };
+    let too_short = match study.measure {
+        Measure::Throughput => shortest(|sample| sample.timed_seconds, LEAST_TIMED_SECONDS)
+            .map(|why| format!("{why} Raise --epochs or --max-training-step.")),
+        Measure::WallTime => shortest(|sample| Some(sample.wall_seconds), LEAST_WALL_SECONDS)
+            .map(|why| format!("{why} Give the script more work, or have it print {THROUGHPUT_MARK}NUMBER.")),
+    };
+    too_short.map_or(Ok(advice), Err)
+}
+
+fn choose(study: &Study) -> Option<Advice> {
     let measured = |point| Some(Measured { point, speedup: point.speedup?, efficiency: point.efficiency? });
     let sizes: Vec<Measured<'_>> = study.points.iter().filter_map(measured).collect();
     let [base, _, ..] = sizes[..] else { return None };

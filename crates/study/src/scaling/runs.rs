@@ -5,8 +5,8 @@ use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 
 use hpurun_formats::engine::Timing;
-use hpurun_formats::files::{self, Unreadable};
-use hpurun_formats::record::{self, LOGS_FOLDER, RESULT_FILE, RunRecord, Status};
+use hpurun_formats::files::Unreadable;
+use hpurun_formats::record::{LOGS_FOLDER, RESULT_FILE, RunRecord, Status};
 use hpurun_formats::{Device, Error, Result};
 use serde::{Deserialize, Serialize};
 
@@ -26,8 +26,12 @@ pub struct Sample {
     pub hardware: Option<String>,
     /// Why its speed is not that of real cards.
     pub labels: Vec<Label>,
+    /// The version of the script.
+    pub script_sha256: Option<String>,
     /// Its longest rank's time.
     pub wall_seconds: f64,
+    /// The time over which a built-in model's speed was taken.
+    pub timed_seconds: Option<f64>,
     /// Over all ranks, without warm-up.
     pub images_per_second: Option<f64>,
     /// The first steps, which compile.
@@ -83,19 +87,19 @@ impl Size {
             let run = self.run(number);
             let folder = self.study.join(&run);
             failure = None;
-            let record: RunRecord = match files::read_json(&folder.join(RESULT_FILE), record::FORMAT) {
+            let record = match RunRecord::read(&folder.join(RESULT_FILE)) {
                 Ok(record) => record,
                 Err(Unreadable::Damaged(_)) => continue,
                 Err(Unreadable::Newer(error)) => return Err(error),
             };
-            match record.status {
-                Status::Succeeded => samples.push(Sample { run, ..sample(&record, &folder, target)? }),
-                Status::Interrupted => {}
-                Status::Failed => {
-                    let unexplained = || Error::failed(format!("it ended with code {}", record.exit_code));
-                    let error = record.failure.clone().map_or_else(unexplained, |failure| failure.error);
-                    failure = Some(Error { message: format!("{run}: {error}"), ..error });
-                }
+            let measured = match record.status {
+                Status::Succeeded => sample(&record, &folder, target),
+                Status::Unfinished | Status::Interrupted => continue,
+                Status::Failed => Err(record.failure.map_or(Error::failed("it failed"), |it| it.error)),
+            };
+            match measured {
+                Ok(sample) => samples.push(Sample { run, ..sample }),
+                Err(error) => failure = Some(Error { message: format!("{run}: {error}"), ..error }),
             }
         }
         Ok((samples, failure))
@@ -122,12 +126,13 @@ fn sample(record: &RunRecord, folder: &Path, target: Option<f64>) -> Result<Samp
         device: record.device,
         hardware: hardware(record),
         labels: Label::of(record),
+        script_sha256: record.script_sha256.clone(),
         wall_seconds: longest_rank.unwrap_or(record.wall_seconds),
         ..Sample::default()
     };
     let Some(training) = &record.training else {
         let log = fs_err::File::open(folder.join(LOGS_FOLDER).join("rank-0.log"));
-        return Ok(Sample { images_per_second: log.ok().and_then(reported_throughput), ..common });
+        return Ok(Sample { images_per_second: log.map_or(Ok(None), reported_throughput)?, ..common });
     };
     let timing = training.timing.as_ref();
     let measuring = timing.and_then(|timing| Some(timing.communication.as_ref()?.measuring_seconds));
@@ -135,6 +140,7 @@ fn sample(record: &RunRecord, folder: &Path, target: Option<f64>) -> Result<Samp
     let on_target = target.and_then(|target| tests.iter().find(|test| test.accuracy() >= target));
     Ok(Sample {
         wall_seconds: common.wall_seconds - measuring.unwrap_or(0.0),
+        timed_seconds: timing.map(|timing| timing.timed_seconds),
         images_per_second: training.images_per_second,
         warmup_seconds: timing.map(|timing| timing.warmup_seconds),
         data_share: timing.and_then(Timing::data_share),
@@ -156,14 +162,25 @@ fn hardware(record: &RunRecord) -> Option<String> {
     }
 }
 
-/// The last positive number after the mark, wherever a logger has put it in a line.
-pub(super) fn reported_throughput(log: impl std::io::Read) -> Option<f64> {
-    let in_line = |line: Vec<u8>| {
-        let line = String::from_utf8_lossy(&line);
-        let rest = line.rsplit_once(THROUGHPUT_MARK)?.1;
-        let word = rest.trim_start().split(|c: char| c.is_whitespace() || c.is_control()).next()?;
-        let word = word.trim_end_matches([',', ';', '.', '"', '\'', ')', ']', '}']);
-        word.parse().ok().filter(|number: &f64| number.is_normal() && *number > 0.0)
-    };
-    BufReader::new(log).split(b'\n').map_while(std::io::Result::ok).filter_map(in_line).last()
+/// The number after the last mark, wherever a logger has put that in a line.
+pub(super) fn reported_throughput(log: impl std::io::Read) -> Result<Option<f64>> {
+    let after_mark =
+        |line: Vec<u8>| Some(String::from_utf8_lossy(&line).rsplit_once(THROUGHPUT_MARK)?.1.to_owned());
+    let lines = BufReader::new(log).split(b'\n').map_while(std::io::Result::ok);
+    let Some(rest) = lines.filter_map(after_mark).last() else { return Ok(None) };
+    let mut words = rest.trim_start().split(|c: char| c.is_whitespace() || c.is_control());
+    let mut value = words.next().unwrap_or_default().to_owned();
+    // Some countries group digits with spaces, and 1 900 must not be read as 1.
+    if let Some(group) = words.next().filter(|it| it.bytes().take_while(u8::is_ascii_digit).count() == 3)
+        && value.bytes().all(|byte| byte.is_ascii_digit())
+    {
+        value = format!("{value} {group}");
+    }
+    match value.trim_end_matches([',', ';', '.', '"', '\'', ')', ']', '}']).parse::<f64>() {
+        Ok(number) if number.is_normal() && number > 0.0 => Ok(Some(number)),
+        _ => Err(Error::failed(format!(
+            "the script printed {THROUGHPUT_MARK}{value:.60}, which is not a number above 0"
+        ))
+        .fix("print a plain number, such as 1900.5, with no separators or unit; use float() on a tensor")),
+    }
 }

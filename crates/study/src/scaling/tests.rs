@@ -79,12 +79,34 @@ fn a_size_without_runs_has_no_figures_and_one_size_gives_no_advice() {
 }
 
 #[test]
-fn the_last_usable_throughput_counts() {
-    let log = b"HPURUN_THROUGHPUT=1\n\xff\nINFO HPURUN_THROUGHPUT= 2.5e3 a second\r\nHPURUN_THROUGHPUT=nan\n\
-        HPURUN_THROUGHPUT=-4\nHPURUN_THROUGHPUT=1,234\nHPURUN_THROUGHPUT=";
-    assert_eq!(runs::reported_throughput(&log[..]), Some(2500.0));
+fn the_last_throughput_counts_and_a_bad_one_is_named() {
+    let read = |log: &str| runs::reported_throughput(log.as_bytes());
+    let log = b"HPURUN_THROUGHPUT=inf\n\xff\nINFO HPURUN_THROUGHPUT= 2.5e3 a second\r\ndone\n";
+    assert_eq!((runs::reported_throughput(&log[..]), read("done")), (Ok(Some(2500.0)), Ok(None)));
     for line in ["done, HPURUN_THROUGHPUT=12.5, loss=0.1", r#"{"message": "HPURUN_THROUGHPUT=12.5"}"#] {
-        assert_eq!(runs::reported_throughput(line.as_bytes()), Some(12.5), "{line}");
+        assert_eq!(read(line), Ok(Some(12.5)), "{line}");
+    }
+    for value in ["1,900", "1 900.5", "nan", "inf", "0", "-4", "tensor(100.)", "1.9k", ""] {
+        let error = read(&format!("HPURUN_THROUGHPUT=1\nHPURUN_THROUGHPUT={value}\n")).unwrap_err();
+        assert!(error.message.contains(&format!("HPURUN_THROUGHPUT={value}, which")), "{error}");
+    }
+}
+
+#[test]
+fn runs_that_cannot_show_scaling_give_figures_and_no_advice() {
+    let taking = |wall_seconds| Sample { wall_seconds, ..Sample::default() };
+    let of_script = |digest: &str| Sample { script_sha256: Some(digest.into()), ..at(100.0) };
+    for (first, second, why) in [
+        (taking(30.0), taking(15.0), None),
+        (taking(30.0), taking(0.001), Some("too short")),
+        (at(100.0), Sample { timed_seconds: Some(0.2), ..at(200.0) }, Some("too short")),
+        (at(100.0), Sample { labels: vec![Label::Emulated], ..at(200.0) }, Some("EMULATED")),
+        (of_script("a"), of_script("a"), None),
+        (of_script("a"), of_script("b"), Some("script changed")),
+    ] {
+        let study = study(Scaling::Strong, None, vec![(1, vec![first]), (2, vec![second])]);
+        assert_eq!((study.points[1].speedup.is_some(), study.advice.is_some()), (true, why.is_none()));
+        assert!(study.no_advice.unwrap_or_default().contains(why.unwrap_or_default()), "{why:?}");
     }
 }
 

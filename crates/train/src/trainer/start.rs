@@ -8,8 +8,8 @@ use std::time::Instant;
 use hpurun_formats::engine::{Assignment, Event};
 use hpurun_formats::{Device, Error, Mode, Result, counted};
 
-use super::{Requests, Session};
-use crate::checkpoint::{Position, Store};
+use super::{Requests, SAVED_MODEL_FILE, Session};
+use crate::checkpoint::{Origin, Position, Store, digest};
 use crate::clock::Clock;
 use crate::recipe::Recipe;
 use crate::schedule::{Schedule, ShortBatch};
@@ -56,8 +56,11 @@ impl<'a> Session<'a> {
             stopping: None,
         };
         session.check_data()?;
-        if session.is_first_rank() && options.resume {
-            session.resume()?;
+        if session.is_first_rank() {
+            session.position.origin = Some(options.start_from.as_deref().map_or(Ok(Origin::Seed), origin)?);
+            if options.resume {
+                session.resume()?;
+            }
         }
         // If rank 0 refuses, the others are spared importing torch.
         session.wait_for_all();
@@ -96,11 +99,18 @@ impl<'a> Session<'a> {
 
     fn resume(&mut self) -> Result<()> {
         let warn = &mut |error| self.report(Event::Warning(error));
-        let Some(checkpoint) = Store::of_run(&self.job.out).newest(&self.recipe, warn)? else {
+        let Some(checkpoint) = Store(&self.job.out).newest(&self.recipe, warn)? else {
             self.note("there is no checkpoint to resume, so training starts afresh".into());
             return Ok(());
         };
+        self.check_origin(&checkpoint.position)?;
         self.note(format!("resuming after step {}", checkpoint.position.steps));
+        if (1..=checkpoint.position.epochs).contains(&self.job.options.epochs) {
+            let done = counted(checkpoint.position.epochs, "epoch");
+            self.note(format!(
+                "the run has {done} already, so it is only tested; raise --epochs to train on"
+            ));
+        }
         if checkpoint.world_size != self.group.topology().world_size {
             let ranks = counted(checkpoint.world_size, "rank");
             self.note(format!(
@@ -109,6 +119,22 @@ impl<'a> Session<'a> {
         }
         self.position = checkpoint.position;
         self.resumed_state = Some(checkpoint.state);
+        Ok(())
+    }
+
+    /// A retry repeats its command, `--checkpoint` and all. Any other file would be ignored, so it is refused.
+    fn check_origin(&self, saved: &Position) -> Result<()> {
+        let Some(file) = &self.job.options.start_from else { return Ok(()) };
+        let given = &self.position.origin;
+        let is_own_model = || origin(&self.job.out.join(SAVED_MODEL_FILE)).ok() == *given;
+        let (file, out) = (file.display(), self.job.out.display());
+        if saved.origin.is_some() && saved.origin != *given && !is_own_model() {
+            return Err(Error::usage(format!("the run in {out} did not start from --checkpoint {file}"))
+                .fix(
+                    "to carry that run on, drop --checkpoint; to start from the file, choose another --out",
+                ));
+        }
+        self.note(format!("--checkpoint {file} is not loaded, since the run has a checkpoint of its own"));
         Ok(())
     }
 
@@ -153,4 +179,9 @@ impl<'a> Session<'a> {
         }
         Ok(state)
     }
+}
+
+fn origin(file: &Path) -> Result<Origin> {
+    let bytes = fs_err::read(file).map_err(|error| Error::usage(error.to_string()))?;
+    Ok(Origin::File(digest(&bytes)))
 }

@@ -1,5 +1,7 @@
 // The `hpu` device as one shared library, with the C functions that device.py calls.
 #include <pthread.h>
+#include <signal.h>
+#include <unistd.h>
 
 #include <torch/csrc/distributed/c10d/Types.hpp>
 
@@ -37,6 +39,15 @@ Memory* hpurun_start(bool lazy, int64_t memory_limit, c10::GeneratorImpl* genera
                    card_held = false;
                  });
   return &memory;
+}
+
+// Intel's bridge ends the process on Ctrl-C, with no KeyboardInterrupt and no exit hooks.
+void hpurun_take_sigint() {
+  signal(SIGINT, [](int) {
+    constexpr std::string_view message = "Received Interrupt\n";
+    [[maybe_unused]] const auto written = write(STDERR_FILENO, message.data(), message.size());
+    _exit(2);
+  });
 }
 
 void hpurun_autocast(const char* name, Policy policy) { register_autocast(name, policy); }

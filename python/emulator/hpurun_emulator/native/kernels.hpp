@@ -91,6 +91,7 @@ inline void run_on_host(const c10::OperatorHandle& op, torch::jit::Stack* stack)
       return crossing.to_card(tensor);
     });
   }
+  notice_backward();
   if (op.hasTag(at::Tag::data_dependent_output)) {
     observe("sync");
   } else {

@@ -4,6 +4,7 @@
 #include <ATen/core/Tensor.h>
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <c10/util/hash.h>
+#include <torch/csrc/autograd/graph_task.h>
 
 #include <atomic>
 #include <mutex>
@@ -26,6 +27,15 @@ inline void need_card() {
   if (!card_held) {
     observe("acquire");
     card_held = true;
+  }
+}
+
+// Tells of each backward pass in which the card computes, once.
+inline void notice_backward() {
+  static std::atomic<int> told{-1};
+  const int pass = torch::autograd::get_current_graph_task_id();
+  if (pass >= 0 && told.exchange(pass) != pass) {
+    observe("backward");
   }
 }
 

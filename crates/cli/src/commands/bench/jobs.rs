@@ -4,13 +4,13 @@ use std::process::Stdio;
 
 use hpurun_formats::{Error, Result, counted};
 use hpurun_kube::{Kubectl, Site, status};
-use hpurun_study::scaling::Study;
+use hpurun_study::scaling::{Study, Workload};
 
 use super::Args;
 use crate::commands::job_args::{JobArgs, absolute};
 use crate::sequence::{hpurun, parse};
 
-pub fn submit_and_gather(args: &Args, flags: &str, mut study: Study) -> Result<u8> {
+pub fn submit_and_gather(args: &Args, flags: &str, workload: &Workload, mut study: Study) -> Result<u8> {
     let flags =
         shlex::split(flags).ok_or_else(|| Error::usage("--submit has a quote that is never closed"))?;
     let own = ["--cards", "--name", "--array", "--"];
@@ -19,9 +19,8 @@ pub fn submit_and_gather(args: &Args, flags: &str, mut study: Study) -> Result<u
             Error::usage(format!("--submit cannot take {flag}: the study decides that")).fix("leave it out")
         );
     }
-    let workload = study.workload.clone();
     let words = |cards: u32, folder: &str| {
-        [&flags[..], &[format!("--cards={cards}"), "--".into()], &args.for_job(&workload, cards, folder)]
+        [&flags[..], &[format!("--cards={cards}"), "--".into()], &args.for_job(workload, cards, folder)]
             .concat()
     };
     let site = site_of(&flags)?;

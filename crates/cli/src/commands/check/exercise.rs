@@ -48,7 +48,6 @@ pub struct RankArgs {
 
 pub struct Request<'a> {
     pub all_reduce: bool,
-    pub timeout: Duration,
     pub out: Option<&'a Path>,
     pub node: &'a Node,
     pub environment: &'a Environment,
@@ -102,8 +101,7 @@ impl Request<'_> {
         let task = serde_json::to_string(&(job, task)).map_err(io::Error::from)?;
         let work =
             Work::Program(vec![std::env::current_exe()?.into(), RANK_COMMAND.into(), OsString::from(task)]);
-        let (time_limit, grace) = (Some(self.timeout), Duration::from_secs(2));
-        let job = Job { work, check: false, time_limit, grace, ..job.clone() };
+        let job = Job { work, check: false, grace: Duration::from_secs(2), ..job.clone() };
 
         let scratch = tempfile::tempdir()?;
         // Another launcher's ranks on several nodes find rank 0 through a folder that they share.
@@ -115,12 +113,12 @@ impl Request<'_> {
         };
         let listener = Arc::new(Listener::default());
         let plan = Plan::new(job, placement, None, self.node, self.environment)?;
-        let record = hpurun_launch::launch(&plan, &request, self.signals, listener.clone())?.record;
-        if record.status == Status::Interrupted {
+        let outcome = hpurun_launch::launch(&plan, &request, self.signals, listener.clone())?;
+        if outcome.record.status == Status::Interrupted {
             drop(scratch);
-            std::process::exit(record.exit_code.into());
+            std::process::exit(outcome.exit_code().into());
         }
-        Ok((listener.stages(), record))
+        Ok((listener.stages(), outcome.record))
     }
 
     fn judge(&self, stages: &[Stage], ranks: &[u32], record: &RunRecord) -> Vec<Line> {

@@ -88,9 +88,9 @@ pub struct TrainFlags {
     #[arg(long, value_name = "FRACTION", value_parser = fraction)]
     target_accuracy: Option<f64>,
 
-    /// Epochs in a row that must reach it
-    #[arg(long, value_name = "N", default_value_t = 2, value_parser = value_parser!(u32).range(1..))]
-    patience: u32,
+    /// Epochs in a row that must reach it [default: 2]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
+    patience: Option<u32>,
 
     /// Steps between checkpoints [default: one a minute]; each epoch also ends with one
     #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
@@ -151,7 +151,7 @@ impl TrainFlags {
             max_test_examples: (self.dry_run && self.model == Model::WideResnet)
                 .then_some(batch_size * ranks as usize),
             target_accuracy: self.target_accuracy,
-            patience: self.patience,
+            patience: self.patience.unwrap_or(2),
             checkpoint_every: self.checkpoint_every,
             resume,
             start_from: self.checkpoint.as_deref().map(std::path::absolute).transpose()?,
@@ -160,6 +160,22 @@ impl TrainFlags {
             measure_communication: self.measure_communication,
             trace: self.trace,
         })
+    }
+
+    /// Says which flags can have no effect. Scripts written for Intel's examples pass them, so they are not refused.
+    pub fn warn_of_unused(&self) {
+        let unused = [
+            (
+                "--patience",
+                "without --target-accuracy",
+                self.patience.is_some() && self.target_accuracy.is_none(),
+            ),
+            ("--epochs", "with --dry-run", self.dry_run && self.epochs > 1),
+            ("--max-training-step", "with --dry-run", self.dry_run && self.max_training_step > Some(1)),
+        ];
+        for (flag, when, _) in unused.into_iter().filter(|(.., applies)| *applies) {
+            tracing::warn!("{flag} has no effect {when}");
+        }
     }
 
     fn data_source(&self, environment: &Environment) -> Result<DataSource> {

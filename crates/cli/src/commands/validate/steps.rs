@@ -112,7 +112,7 @@ fn learned(correct: u64, examples: u64) -> Result<String, String> {
     if accuracy < LEAST_ACCURACY { Err(format!("only {shown}")) } else { Ok(shown) }
 }
 
-/// `compare` itself is content with a device that is absent.
+/// `compare` itself is content with recording one side.
 fn compared(out: &Path) -> Result<String, String> {
     match read::<Comparison>(&out.join(COMPARISON_FILE), comparison::FORMAT)?.verdict {
         Verdict::Agree => Ok("the card agrees with the CPU".into()),

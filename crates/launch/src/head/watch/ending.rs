@@ -1,26 +1,58 @@
-//! The verdict on a run, from what its ranks did.
+//! The record of a run so far, and the verdict once it is over.
 
-use hpurun_formats::record::{CardUse, Failure, RankRecord, Status, Training};
-use hpurun_formats::{ErrorKind, Finding};
+use std::time::Duration;
+
+use hpurun_formats::record::{FORMAT, Failure, RunRecord, Status};
+use hpurun_formats::{Error, ErrorKind, Finding, Severity};
 
 use super::Watch;
-use crate::{RankPlan, diagnosis};
+use crate::head::training_log::TrainingLog;
+use crate::{diagnosis, wire};
 
 /// What the loop learned.
 pub struct Ending {
-    pub status: Status,
-    pub exit_code: u8,
-    pub failure: Option<Failure>,
+    pub record: RunRecord,
     /// Whether it ended on unusable input, before any work.
     pub was_refused: bool,
-    pub first_plan: Option<RankPlan>,
-    pub training: Option<Training>,
-    pub ranks: Vec<RankRecord>,
-    pub cards: Vec<CardUse>,
-    pub findings: Vec<Finding>,
 }
 
 impl Watch<'_> {
+    /// What is known now, as the record of a run that has not ended.
+    pub(super) fn record(&self) -> RunRecord {
+        let job = &self.plan.job;
+        let first = self.members.values().find_map(|member| member.plan.as_ref()).or(self.plan.ranks.first());
+        let exits = || self.members.values().filter_map(|member| member.exit.as_ref());
+        let mut findings: Vec<Finding> = Vec::new();
+        for finding in exits().flat_map(|exit| &exit.findings) {
+            let place = |finding: &Finding| (finding.rule.clone(), finding.file.clone(), finding.line);
+            if findings.iter().all(|known| place(known) != place(finding)) {
+                findings.push(finding.clone());
+            }
+        }
+        findings.sort_by_key(|finding| finding.severity);
+        RunRecord {
+            format: FORMAT,
+            hpurun: env!("CARGO_PKG_VERSION").to_owned(),
+            command: job.command.clone(),
+            status: Status::Unfinished,
+            exit_code: None,
+            device: first.map(|plan| plan.device).or(job.device),
+            emulated: job.emulation.is_some(),
+            mode: first.and_then(|plan| plan.mode),
+            world_size: self.plan.placement.world_size(),
+            attempt: self.folder.attempt,
+            started_at: humantime::format_rfc3339_seconds(self.started_at).to_string(),
+            wall_seconds: self.started.elapsed().as_secs_f64(),
+            time_limit_seconds: job.requested_time.as_ref().map(Duration::as_secs),
+            script_sha256: self.script_sha256.clone(),
+            training: self.training.as_ref().map(|training| training.summary.clone()),
+            failure: self.failure.as_ref().map(|(failure, _)| failure.clone().masked()),
+            ranks: exits().map(|exit| exit.record.clone()).collect(),
+            cards: exits().flat_map(|exit| exit.cards.clone()).collect(),
+            findings,
+        }
+    }
+
     pub(super) fn ending(mut self) -> Ending {
         // mpirun answers a script's MPI_Abort by signalling every supervisor.
         if let Some(code @ 1..) = self.launcher_code
@@ -30,36 +62,14 @@ impl Watch<'_> {
                 Some((self.launcher_failure("ended the job, since a rank called MPI_Abort"), code as u8));
         }
         let (status, exit_code) = self.verdict();
-        let did_work = self.training.as_ref().map_or(self.has_started, |training| training.has_started);
-        let failure = self.failure.map(|(failure, _)| failure);
-        let mut ending = Ending {
-            status,
-            exit_code,
-            was_refused: !did_work
-                && failure.as_ref().is_some_and(|failure| failure.error.kind == ErrorKind::Usage),
-            failure,
-            first_plan: self.members.values().find_map(|member| member.plan.clone()).or(self
-                .plan
-                .ranks
-                .first()
-                .cloned()),
-            training: self.training.map(|training| training.summary),
-            ranks: Vec::new(),
-            cards: Vec::new(),
-            findings: Vec::new(),
-        };
-        for exit in self.members.into_values().filter_map(|member| member.exit) {
-            ending.ranks.push(exit.record);
-            ending.cards.extend(exit.cards);
-            for finding in exit.findings {
-                let place = |finding: &Finding| (finding.rule.clone(), finding.file.clone(), finding.line);
-                if ending.findings.iter().all(|known| place(known) != place(&finding)) {
-                    ending.findings.push(finding);
-                }
-            }
+        let mut record = RunRecord { status, exit_code: Some(exit_code), ..self.record() };
+        judge_rehearsal(&mut record);
+        let did_work = self.training.as_ref().map_or(self.has_started, TrainingLog::has_started);
+        if let Some(training) = self.training {
+            training.finish(&mut record);
         }
-        ending.findings.sort_by_key(|finding| finding.severity);
-        ending
+        let is_usage = record.failure.as_ref().is_some_and(|failure| failure.error.kind == ErrorKind::Usage);
+        Ending { record, was_refused: is_usage && !did_work }
     }
 
     fn verdict(&self) -> (Status, u8) {
@@ -83,5 +93,21 @@ impl Watch<'_> {
             .filter_map(|exit| Some((exit.at, exit.record.exit_code.filter(|&code| code != 0)?))))
         .min_by(|a, b| a.0.total_cmp(&b.0));
         (Status::Interrupted, own_code.map_or(128 + signal, |(_, code)| code) as u8)
+    }
+}
+
+/// A rehearsal fails if its training never reached the card, though the script itself ended well.
+fn judge_rehearsal(record: &mut RunRecord) {
+    let is_unused = |finding: &Finding| finding.rule == hpurun_emulator::CARD_UNUSED;
+    let on_host = record.findings.iter().find(|it| is_unused(it) && it.severity == Severity::Error);
+    if let (Some(finding), Status::Succeeded) = (on_host, record.status) {
+        let error = Error::failed(&finding.message).fix(&finding.fix);
+        let (log_tail, at) = (String::new(), wire::now());
+        record.failure = Some(Failure { rank: None, error, log_tail, follows_another: false, at });
+        (record.status, record.exit_code) = (Status::Failed, Some(1));
+    }
+    // A script that was cut short may not have come to the card yet.
+    if record.status != Status::Succeeded {
+        record.findings.retain(|finding| !is_unused(finding) || finding.severity == Severity::Error);
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use hpurun_formats::record::{Failure, LOGS_FOLDER};
+use hpurun_formats::record::Failure;
 use hpurun_formats::{Error, Result};
 
 use super::{Member, Phase, Watch};
@@ -72,6 +72,9 @@ impl Watch<'_> {
         let free_port = self.members.values().next().map_or(0, |first| first.hello.free_port);
         for Member { hello, supervisor, .. } in self.members.values() {
             let mut place = plan.placement.place(hello.topology, &nodes, free_port, &folder.id, &folder.path);
+            if matches!(plan.placement, Placement::Workers(..)) {
+                place.interface.clone_from(&hello.interface);
+            }
             // Engines learn it from rank 0, through MPI.
             let needs_host = plan.job.training().is_none() || hello.topology.rank == 0;
             if place.first_host.is_none() && needs_host {
@@ -114,8 +117,7 @@ impl Watch<'_> {
     }
 
     pub(super) fn launcher_log(&self) -> String {
-        let log = std::fs::read(self.folder.path.join(LOGS_FOLDER).join(starting::LAUNCHER_LOG))
-            .unwrap_or_default();
+        let log = std::fs::read(self.folder.log_path(starting::LAUNCHER_LOG)).unwrap_or_default();
         diagnosis::tail(&String::from_utf8_lossy(&log))
     }
 
