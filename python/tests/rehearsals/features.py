@@ -296,8 +296,19 @@ def eager_compile():
     def compiled(model):
         return torch.compile(model, backend="hpu_backend", dynamic=False, fullgraph=True)
 
-    same(train("hpu", wrap=compiled), train("cpu"), 1e-5)
-    same(train("hpu", wrap=compiled, autocast=True)[0], train("cpu")[0], 0.05)
+    def without_dropout(model):
+        model[4].p = 0.0
+        return model
+
+    on_cpu = train("cpu", wrap=without_dropout)
+    same(train("hpu", wrap=lambda model: compiled(without_dropout(model))), on_cpu, 1e-5)
+    same(train("hpu", wrap=lambda model: compiled(without_dropout(model)), autocast=True)[0], on_cpu[0], 0.05)
+
+    # A graph's random numbers come from the CPU's generator, so seeding the card alone does not repeat them.
+    dropout, ones = compiled(nn.Dropout()), torch.ones(64, device="hpu")
+    for seed, repeats in ((torch.manual_seed, True), (torch.hpu.random.manual_seed, False)):
+        masks = [(seed(1), dropout(ones).tolist())[1] for _ in range(2)]
+        assert (masks[0] == masks[1]) == repeats
 
     @torch.compile(backend="hpu_backend", options={"keep_input_mutations": True})
     def whole_step(weight, optimizer, labels):

@@ -52,7 +52,11 @@ pub fn run(args: Args) -> Result<u8> {
         if record.emulated {
             tracing::info!("this was a rehearsal on the emulator: no speed here is a Gaudi's");
         }
-        record.findings.iter().for_each(show);
+        // The finding that failed the run has been shown as its error.
+        let is_cause = |it: &Finding| {
+            record.failure.as_ref().is_some_and(|failure| failure.error.message.ends_with(&it.message))
+        };
+        record.findings.iter().filter(|finding| !is_cause(finding)).for_each(show);
         if args.run.json {
             output::json(record)?;
         }

@@ -101,7 +101,8 @@ fn judge_rehearsal(record: &mut RunRecord) {
     let is_unused = |finding: &Finding| finding.rule == hpurun_emulator::CARD_UNUSED;
     let on_host = record.findings.iter().find(|it| is_unused(it) && it.severity == Severity::Error);
     if let (Some(finding), Status::Succeeded) = (on_host, record.status) {
-        let error = Error::failed(&finding.message).fix(&finding.fix);
+        let place = finding.file.as_ref().zip(finding.line).map(|(file, line)| format!("{file}:{line}: "));
+        let error = Error::failed(place.unwrap_or_default() + &finding.message).fix(&finding.fix);
         let (log_tail, at) = (String::new(), wire::now());
         record.failure = Some(Failure { rank: None, error, log_tail, follows_another: false, at });
         (record.status, record.exit_code) = (Status::Failed, Some(1));
