@@ -82,7 +82,7 @@ test-install: .venv/requirements-dev.txt .tools/glibc-2.17/conda-meta
 .tools/glibc-2.17/conda-meta:
 	micromamba create --yes --quiet --prefix $(CURDIR)/.tools/glibc-2.17 --channel conda-forge sysroot_linux-64=2.17
 
-# Needs root and MPIJOB_SCHEMAS: see docs/cluster-tests.md.
+# Needs root and MPIJOB_SCHEMAS: see docs/development/cluster-tests.md.
 test-cluster: build .venv/requirements-dev.txt
 	.ci/setup-cluster
 	$(BIN)/python -m pytest containers/tests

@@ -11,7 +11,7 @@ base)
   ;;
 conda)
   ! has_torch || fail "the base has a torch of its own, which another would hide" "pass --build-arg TORCH=base"
-  has micromamba || fail "TORCH=conda needs micromamba in the base" "see the CPU image in docs/images.md"
+  has micromamba || fail "TORCH=conda needs micromamba in the base" "see the CPU image in docs/guides/images.md"
   micromamba create --yes --quiet --prefix /opt/torch --override-channels --channel conda-forge \
     python=3.10 'pytorch=2.6.0=cpu_generic*' 'torchvision=0.21.0=cpu*' numpy=2.2
   micromamba clean --yes --quiet --force-pkgs-dirs

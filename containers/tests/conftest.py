@@ -1,4 +1,4 @@
-"""`make test-cluster`: the real image on a real kubelet, scaled down. See docs/cluster-tests.md."""
+"""`make test-cluster`: the real image on a real kubelet, scaled down. See docs/development/cluster-tests.md."""
 
 import os
 import re

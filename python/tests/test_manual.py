@@ -75,7 +75,7 @@ def test_the_tutorials_state_the_release_of_the_default_image(hpurun):
 
 
 def test_troubleshooting_quotes_what_hpurun_says():
-    own = (DOCS / "troubleshooting.md").read_text().split("## From other programs")[0]
+    own = (DOCS / "guides/troubleshooting.md").read_text().split("## From other programs")[0]
     messages = re.findall(r"(?m)^\| `(.+?)` \|", own)
     assert len(messages) > 20
     assert [part for message in messages for part in message.split("...") if part.strip() not in SOURCE] == []
@@ -85,7 +85,7 @@ def test_the_variables_are_those_of_the_source():
     def variables(text):
         return set(re.findall(r"HPURUN_(?!TEST_|EMULATOR_)[A-Z_]+", text))
 
-    assert variables((DOCS / "variables.md").read_text()) == variables(SOURCE)
+    assert variables((DOCS / "reference/variables.md").read_text()) == variables(SOURCE)
 
 
 @pytest.mark.parametrize(
@@ -103,4 +103,4 @@ def test_every_field_of_a_run_folder_is_described(hpurun, tmp_path):
     out = tmp_path / "run"
     names = {*result(out), *result(out)["ranks"][0], *metrics(out, "step")[0], *metrics(out, "test")[0]}
     names |= {path.stem for folder in (out, newest_checkpoint(out)) for path in folder.glob("[!.]*")}
-    assert names - names_in_code_font(DOCS / "run-folder.md") == set()
+    assert names - names_in_code_font(DOCS / "reference/run-folder.md") == set()
