@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use hpurun_formats::{Error, counted};
+use hpurun_core::{Error, counted};
 use hpurun_node::gaudi::IDLE_CARD_MIB;
 use hpurun_node::hl_smi::{Reading, Trouble};
 use hpurun_node::{Card, Environment, Node, Root};

@@ -6,7 +6,7 @@ mod software;
 
 use std::path::Path;
 
-use hpurun_formats::{Error, Finding, Severity};
+use hpurun_core::{Error, Finding, Severity};
 use hpurun_node::python::Interpreter;
 use hpurun_node::{Environment, Node, is_writable};
 use serde::{Deserialize, Serialize};

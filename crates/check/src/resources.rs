@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use hpurun_formats::counted;
+use hpurun_core::counted;
 use hpurun_node::gaudi::{PUBLISHED_HUGE_PAGES_MIB, TOO_FEW_HUGE_PAGES_MIB};
 use hpurun_node::{MIB, Node, is_writable};
 

@@ -1,6 +1,6 @@
 //! Whether the driver, the bridge, torch and MPI belong together.
 
-use hpurun_formats::Result;
+use hpurun_core::Result;
 use hpurun_node::Node;
 use hpurun_node::gaudi::{FIRST_WITH_DRIVER_TOLERANCE, Generation, LAST_FOR_FIRST_GENERATION, Release};
 use hpurun_node::python::Interpreter;

@@ -6,8 +6,8 @@ mod view;
 
 use std::sync::Arc;
 
-use hpurun_formats::Result;
-use hpurun_formats::record::Status;
+use hpurun_core::Result;
+use hpurun_core::record::Status;
 use hpurun_launch::{Outcome, Plan, Signals};
 
 pub use self::flags::{DeviceFlags, RankFlags, RunFlags};

@@ -5,7 +5,7 @@ use std::io::{self, IsTerminal, Write};
 use std::sync::{LazyLock, OnceLock};
 
 use clap::ValueEnum;
-use hpurun_formats::{Error, secrets};
+use hpurun_core::{Error, secrets};
 use indicatif::{MultiProgress, ProgressDrawTarget};
 use tracing::field::Field;
 use tracing::{Event, Level, Subscriber};

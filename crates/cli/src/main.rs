@@ -11,7 +11,8 @@ mod sequence;
 use std::process::ExitCode;
 
 use clap::Parser;
-use hpurun_formats::secrets;
+use hpurun_core::secrets;
+use hpurun_core::variables;
 
 /// Train on Intel Gaudi cards, from a laptop rehearsal to an MPIJob.
 #[derive(Parser)]
@@ -21,7 +22,7 @@ struct Cli {
     command: commands::Command,
 
     /// How progress and messages are written to stderr
-    #[arg(long, global = true, env = "HPURUN_LOG_FORMAT", default_value = "auto", display_order = 900)]
+    #[arg(long, global = true, env = variables::LOG_FORMAT, default_value = "auto", display_order = 900)]
     log_format: logging::LogFormat,
 }
 

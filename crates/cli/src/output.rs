@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use hpurun_formats::{Error, Result};
+use hpurun_core::{Error, Result};
 use serde::Serialize;
 
 /// Prints text as it is. A reader that has left, such as `head`, is no error.

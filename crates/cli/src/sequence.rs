@@ -10,9 +10,9 @@ use std::time::{Duration, Instant, SystemTime};
 use clap::builder::BoolishValueParser;
 use clap::parser::ValueSource;
 use clap::{Arg, ArgMatches, Args, FromArgMatches};
-use hpurun_formats::record::{self, CHECKPOINTS_FOLDER, RESULT_FILE, RunRecord};
-use hpurun_formats::signals::STOPPING;
-use hpurun_formats::{Error, Result, files};
+use hpurun_core::record::{self, CHECKPOINTS_FOLDER, RESULT_FILE, RunRecord};
+use hpurun_core::signals::STOPPING;
+use hpurun_core::{Error, Result, files, variables};
 use hpurun_launch::{DEFAULT_PARENT, catch_signals, send_signal};
 use nix::sys::signal::Signal;
 use signal_hook::consts::SIGTERM;
@@ -86,11 +86,11 @@ pub fn parse<T: Args + FromArgMatches>(words: &[String]) -> std::result::Result<
 #[command(next_help_heading = "Results")]
 pub struct FolderFlags {
     /// The folder for the results and each run [default: a new one in hpurun-runs/]
-    #[arg(long, value_name = "DIR", env = "HPURUN_OUT")]
+    #[arg(long, value_name = "DIR", env = variables::OUT)]
     pub out: Option<PathBuf>,
 
     /// Carry on in that folder, keeping the runs that finished; an empty one starts afresh
-    #[arg(long, env = "HPURUN_RESUME", value_parser = BoolishValueParser::new())]
+    #[arg(long, env = variables::RESUME, value_parser = BoolishValueParser::new())]
     pub resume: bool,
 
     /// Print the results as JSON
@@ -155,11 +155,11 @@ impl FolderFlags {
 /// This program again, logging as this process does.
 pub fn hpurun<S: AsRef<OsStr>>(words: impl IntoIterator<Item = S>) -> Result<Command> {
     let mut command = Command::new(std::env::current_exe()?);
-    command.args(words).env_remove("HPURUN_OUT").env_remove("HPURUN_RESUME").stdin(Stdio::null());
+    command.args(words).env_remove(variables::OUT).env_remove(variables::RESUME).stdin(Stdio::null());
     match logging::format() {
-        LogFormat::Json => command.env("HPURUN_LOG_FORMAT", "json"),
-        LogFormat::Plain => command.env("HPURUN_LOG_FORMAT", "plain"),
-        LogFormat::Auto | LogFormat::Bars => command.env_remove("HPURUN_LOG_FORMAT"),
+        LogFormat::Json => command.env(variables::LOG_FORMAT, "json"),
+        LogFormat::Plain => command.env(variables::LOG_FORMAT, "plain"),
+        LogFormat::Auto | LogFormat::Bars => command.env_remove(variables::LOG_FORMAT),
     };
     Ok(command)
 }

@@ -4,7 +4,7 @@
 use std::path::Path;
 use std::process::{Command, Output};
 
-use hpurun_formats::Findings;
+use hpurun_core::Findings;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 

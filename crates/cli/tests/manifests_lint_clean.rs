@@ -3,8 +3,9 @@
 
 use std::time::Duration;
 
-use hpurun_kube::site::RunAs;
-use hpurun_kube::{Array, Job, Manifest, Script, Site, Task, name_from};
+use hpurun_job::site::RunAs;
+use hpurun_job::{Array, Job, Script, Site, Task, name_from};
+use hpurun_kube::Manifest;
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::{Config, RngSeed};

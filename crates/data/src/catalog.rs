@@ -1,6 +1,6 @@
 //! The published data sets: their files, digests and homes.
 
-use hpurun_formats::Dataset;
+use hpurun_core::Dataset;
 
 use crate::idx::Kind;
 

@@ -3,7 +3,7 @@
 use std::io::Read;
 use std::time::Duration;
 
-use hpurun_formats::{Error, Result, files};
+use hpurun_core::{Error, Result, files};
 use ureq::tls::{RootCerts, TlsConfig};
 
 use crate::catalog::{FILES, File, Published};

@@ -3,7 +3,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use hpurun_formats::{Error, Result};
+use hpurun_core::{Error, Result};
 
 use crate::catalog::FILES;
 

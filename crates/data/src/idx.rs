@@ -4,7 +4,7 @@ use std::io::{self, BufRead, BufReader, Read};
 use std::path::Path;
 
 use flate2::bufread::MultiGzDecoder;
-use hpurun_formats::{Error, Result};
+use hpurun_core::{Error, Result};
 use sha2::{Digest, Sha256};
 
 use crate::{CLASSES, PIXELS, SIDE};

@@ -7,7 +7,7 @@ mod idx;
 
 use std::path::Path;
 
-use hpurun_formats::{DataSource, Dataset, Error, Result};
+use hpurun_core::{DataSource, Dataset, Error, Result};
 use sha2::{Digest, Sha256};
 
 use crate::catalog::{FILES, Published};

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use hpurun_formats::{Finding, Severity};
+use hpurun_core::{Finding, Severity};
 
 /// The rule for a rehearsal that left the card idle: an error if it trained on the CPU, and otherwise a warning.
 pub const CARD_UNUSED: &str = "card-unused";

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use hpurun_formats::{Error, Result, files};
+use hpurun_core::{Error, Result, files};
 use serde::Deserialize;
 
 include!(concat!(env!("OUT_DIR"), "/sources.rs"));

@@ -4,6 +4,8 @@
 
 use std::path::Path;
 
+use hpurun_core::variables;
+
 mod findings;
 mod install;
 
@@ -27,11 +29,11 @@ pub struct Emulation {
 /// Give it as an absolute path, since a script may change its working folder.
 pub fn variables(emulation: &Emulation, state: &Path) -> Vec<(String, String)> {
     [
-        ("GENERATION", emulation.generation.to_string()),
-        ("RELEASE", emulation.release.clone()),
-        ("CARDS", emulation.cards.to_string()),
-        ("STATE", state.display().to_string()),
+        (variables::EMULATOR_GENERATION, emulation.generation.to_string()),
+        (variables::EMULATOR_RELEASE, emulation.release.clone()),
+        (variables::EMULATOR_CARDS, emulation.cards.to_string()),
+        (variables::EMULATOR_STATE, state.display().to_string()),
     ]
-    .map(|(name, value)| (format!("HPURUN_EMULATOR_{name}"), value))
+    .map(|(name, value)| (name.to_owned(), value))
     .into()
 }

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{io, thread};
 
+use hpurun_core::ErrorKind;
 use hpurun_emulator::install;
-use hpurun_formats::ErrorKind;
 
 /// A virtual environment with no packages, and its folder for them.
 fn bare_python(root: &Path) -> io::Result<(PathBuf, PathBuf)> {

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use hpurun_formats::{Model, Precision};
+use hpurun_core::{Model, Precision};
 use hpurun_train::Batch;
 use tch::{Device, Kind, Reduction, Tensor};
 

@@ -1,7 +1,7 @@
 //! Finding a GPU.
 
-use hpurun_formats::engine::LIBTORCH_VERSION;
-use hpurun_formats::{Error, Result};
+use hpurun_core::engine::LIBTORCH_VERSION;
+use hpurun_core::{Error, Result};
 use tch::{Cuda, Device};
 
 /// The GPU of the node's rank `local_rank`.

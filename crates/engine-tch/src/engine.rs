@@ -2,9 +2,9 @@
 
 use std::path::Path;
 
-use hpurun_formats::engine::{Assignment, LIBTORCH_VERSION};
-use hpurun_formats::{Device, Error, Model, Result, TrainOptions};
-use hpurun_rank::Ranks;
+use hpurun_core::engine::{Assignment, LIBTORCH_VERSION};
+use hpurun_core::{Device, Error, Model, Result, TrainOptions};
+use hpurun_engine_runtime::Ranks;
 use hpurun_train::model::{self, Role, TensorSpec};
 use hpurun_train::{Batch, Engine, EngineInfo, State, TorchFile};
 use tch::{TchError, Tensor};

@@ -16,7 +16,7 @@ mod simd;
 mod tests;
 mod winograd;
 
-use hpurun_formats::{Error, Precision, Result};
+use hpurun_core::{Error, Precision, Result};
 use hpurun_train::Batch;
 use hpurun_train::model::TensorSpec;
 use rayon::prelude::*;

@@ -16,5 +16,5 @@ use crate::engine::TchEngine;
 type Torch<T> = Result<T, tch::TchError>;
 
 fn main() -> ExitCode {
-    hpurun_rank::main(None, |job, ranks, session| session.run(&mut TchEngine::start(job, ranks)?))
+    hpurun_engine_runtime::main(None, |job, ranks, session| session.run(&mut TchEngine::start(job, ranks)?))
 }

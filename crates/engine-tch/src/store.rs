@@ -3,7 +3,7 @@
 
 use std::collections::HashMap;
 
-use hpurun_formats::Model;
+use hpurun_core::Model;
 use hpurun_train::State;
 use hpurun_train::model::{self, OPTIMIZER_PREFIX, Role, TensorSpec};
 use tch::{Device, Kind, Tensor};

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use hpurun_formats::engine::Assignment;
-use hpurun_formats::{Precision, Result, Topology};
+use hpurun_core::engine::Assignment;
+use hpurun_core::{Precision, Result, Topology};
 use hpurun_train::model::TensorSpec;
 use hpurun_train::{Batch, Engine, EngineInfo, State, Tensor, TorchFile};
 use pyo3::prelude::*;

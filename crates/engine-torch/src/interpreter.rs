@@ -8,7 +8,7 @@ use std::mem::MaybeUninit;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use hpurun_formats::{Error, Result};
+use hpurun_core::{Error, Result};
 use include_dir::{Dir, include_dir};
 use pyo3::ffi;
 use pyo3::prelude::*;

@@ -5,15 +5,15 @@ mod interpreter;
 
 use std::process::ExitCode;
 
-use hpurun_formats::engine::{Assignment, Finished};
-use hpurun_formats::{Device, Error, Result};
-use hpurun_rank::{Ranks, keeping_signal_handlers};
+use hpurun_core::engine::{Assignment, Finished};
+use hpurun_core::{Device, Error, Result};
+use hpurun_engine_runtime::{Ranks, keeping_signal_handlers};
 use hpurun_train::{Group, Session};
 
 use crate::engine::TorchEngine;
 
 fn main() -> ExitCode {
-    hpurun_rank::main(Some(interpreter::version()), train)
+    hpurun_engine_runtime::main(Some(interpreter::version()), train)
 }
 
 fn train(job: &Assignment, ranks: &Ranks, session: Session<'_>) -> Result<Finished> {

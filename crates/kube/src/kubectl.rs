@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use std::io::{self, Write};
 use std::process::{Command, Stdio};
 
-use hpurun_formats::{Error, Result};
+use hpurun_core::{Error, Result};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 

@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use hpurun_formats::{Error, Result};
+use hpurun_core::{Error, Result};
 
-use crate::site::{Labels, Size};
-use crate::{Bytes, Cpus, Job, Secret, Site, Task, names};
+use hpurun_job::site::{Labels, Size};
+use hpurun_job::{Bytes, Cpus, Job, Secret, Site, Task, names};
 
 /// Far beyond any site; it keeps counts within Kubernetes' integers.
 const MOST_NODES: u32 = 4096;

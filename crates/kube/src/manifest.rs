@@ -1,13 +1,14 @@
 //! The Kubernetes object for a job.
 
-use hpurun_formats::{Error, Result};
+use hpurun_core::{Error, Result};
 use k8s_openapi::api::batch::v1 as batch;
 use k8s_openapi::api::core::v1::{Pod, PodTemplateSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde_json::{Value, json};
 
 use crate::pod::{Pods, Role, UNPRIVILEGED_SSH_DIR};
-use crate::{Job, Kind, Layout, Site, Task, yaml};
+use crate::{Kind, Layout, yaml};
+use hpurun_job::{Job, Site, Task};
 
 /// The label, and its value, that mark the objects made here.
 pub(crate) const MANAGED_BY: (&str, &str) = ("app.kubernetes.io/managed-by", "hpurun");

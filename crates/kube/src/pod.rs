@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use hpurun_core::variables;
 use k8s_openapi::api::core::v1::{
     Affinity, Container, EmptyDirVolumeSource, EnvFromSource, EnvVar, EnvVarSource, HostPathVolumeSource,
     LocalObjectReference, NodeAffinity, NodeSelector, NodeSelectorRequirement, NodeSelectorTerm,
@@ -11,8 +12,9 @@ use k8s_openapi::api::core::v1::{
 };
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 
-use crate::site::{CardDevice, Size};
-use crate::{Job, Kind, Layout, Secret, Site, Task};
+use crate::{Kind, Layout};
+use hpurun_job::site::{CardDevice, Size};
+use hpurun_job::{Job, Secret, Site, Task};
 
 /// Time for hpurun to write its result after the program's grace period is over.
 const GRACE_MARGIN: Duration = Duration::from_secs(5);
@@ -134,8 +136,8 @@ impl Pods<'_> {
         let Self { job, site, .. } = self;
         let mut env = Vec::new();
         if role != Role::Alone && self.unprivileged() {
-            env.push(text("HPURUN_SSH_DIR", UNPRIVILEGED_SSH_DIR));
-            env.push(text("HPURUN_SSH_PORT", UNPRIVILEGED_SSH_PORT));
+            env.push(text(variables::SSH_DIR, UNPRIVILEGED_SSH_DIR));
+            env.push(text(variables::SSH_PORT, UNPRIVILEGED_SSH_PORT));
         }
         if role == Role::Worker {
             return env;
@@ -147,14 +149,14 @@ impl Pods<'_> {
             env.push(text("HPURUN", &self.hpurun()));
         }
         if !matches!(job.task, Task::Install { .. }) {
-            env.extend(site.storage.cache.iter().map(|folder| text("HPURUN_CACHE", folder)));
+            env.extend(site.storage.cache.iter().map(|folder| text(variables::CACHE, folder)));
         }
         if job.cards > 0 {
             let device = match site.cards.device {
                 CardDevice::Hpu => "hpu",
                 CardDevice::Cuda => "cuda",
             };
-            env.push(text("HPURUN_DEVICE", device));
+            env.push(text(variables::DEVICE, device));
         }
         let mut own: Vec<_> = job.env.iter().map(|(name, value)| text(name, value)).collect();
         for secret in &job.secrets {
@@ -188,12 +190,12 @@ impl Pods<'_> {
             let index = "metadata.annotations['batch.kubernetes.io/job-completion-index']";
             env.push(field("JOB_COMPLETION_INDEX", index));
         }
-        env.push(EnvVar { name: "HPURUN_OUT".into(), value: Some(self.run_folder()), value_from: None });
-        env.push(text("HPURUN_RESUME", "true"));
-        env.push(text("HPURUN_GRACE", &seconds(job.grace)));
-        env.push(text("HPURUN_TIME_LIMIT", &seconds(job.time)));
+        env.push(EnvVar { name: variables::OUT.into(), value: Some(self.run_folder()), value_from: None });
+        env.push(text(variables::RESUME, "true"));
+        env.push(text(variables::GRACE, &seconds(job.grace)));
+        env.push(text(variables::TIME_LIMIT, &seconds(job.time)));
         if role == Role::Launcher {
-            env.push(text("HPURUN_WAIT_FOR_WORKERS", &seconds(job.wait_for_workers)));
+            env.push(text(variables::WAIT_FOR_WORKERS, &seconds(job.wait_for_workers)));
         }
         env
     }

@@ -3,11 +3,12 @@
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 
-use hpurun_formats::{EngineKind, Error, Result, files};
+use hpurun_core::{EngineKind, Error, Result, files};
 use serde_json::json;
 
 use crate::status::Status;
-use crate::{Kind, Kubectl, Manifest, Site};
+use crate::{Kind, Kubectl, Manifest};
+use hpurun_job::Site;
 
 const DRY_RUN: &[&str] = &["create", "--dry-run=server", "-f", "-"];
 

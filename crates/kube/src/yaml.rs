@@ -1,5 +1,6 @@
 //! Writes an object as YAML for people: keys in reading order, small things on one line, and comments.
 
+use hpurun_core::variables;
 use serde::{Serialize, Serializer};
 use serde_json::{Map, Value};
 use serde_saphyr::{Commented, DoubleQuoted, FlowMap, FlowSeq};
@@ -64,11 +65,11 @@ fn comment(parent: &str, fields: &Map<String, Value>, key: &str) -> Option<&'sta
         (_, _, "slotsPerWorker") => "one rank for each card",
         ("Launcher", _, "replicas") => "has no cards; starts the ranks on the workers over ssh",
         ("Worker", _, "replicas") => "one for each node",
-        ("env", "HPURUN_OUT", "name") => "logs, checkpoints and result.json",
-        ("env", "HPURUN_RESUME", "name") => "a retry has the same UID, so it carries on there",
-        ("env", "HPURUN_GRACE", "name") => "time to save a checkpoint when stopped",
-        ("env", "HPURUN_TIME_LIMIT", "name") => "repeats activeDeadlineSeconds, for `hpurun report`",
-        ("env", "HPURUN_DEVICE", "name") => "fail, rather than run on the CPU",
+        ("env", variables::OUT, "name") => "logs, checkpoints and result.json",
+        ("env", variables::RESUME, "name") => "a retry has the same UID, so it carries on there",
+        ("env", variables::GRACE, "name") => "time to save a checkpoint when stopped",
+        ("env", variables::TIME_LIMIT, "name") => "repeats activeDeadlineSeconds, for `hpurun report`",
+        ("env", variables::DEVICE, "name") => "fail, rather than run on the CPU",
         ("volumes", "scratch", "name") => "the node's disk; gone when the Pod ends",
         ("volumes", "shm", "name") => "data loaders need more than the default 64 MiB",
         _ => return None,

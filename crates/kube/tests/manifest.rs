@@ -1,9 +1,10 @@
 //! From a job to its object.
 #![cfg(test)]
 
-use hpurun_formats::Error;
-use hpurun_formats::parse_duration;
-use hpurun_kube::{Array, Bytes, Cpus, Job, Kind, Manifest, Site, Task, name_from};
+use hpurun_core::Error;
+use hpurun_core::parse_duration;
+use hpurun_job::{Array, Bytes, Cpus, Job, Site, Task, name_from};
+use hpurun_kube::{Kind, Manifest};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 use serde_json::{Value, json};

@@ -1,7 +1,7 @@
 //! Why a rank died, from how it ended and what it last printed. A cause is named only on evidence.
 
-use hpurun_formats::record::Failure;
-use hpurun_formats::{Device, Error, Mode};
+use hpurun_core::record::Failure;
+use hpurun_core::{Device, Error, Mode};
 use hpurun_node::gaudi::PUBLISHED_HUGE_PAGES_MIB;
 use signal_hook::consts::{SIGABRT, SIGBUS, SIGKILL};
 

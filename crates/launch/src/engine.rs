@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
-use hpurun_formats::engine::{Description, LIBTORCH_VERSION};
-use hpurun_formats::{EngineKind, Error, Result};
+use hpurun_core::engine::{Description, LIBTORCH_VERSION};
+use hpurun_core::{EngineKind, Error, Result, variables};
 use hpurun_node::python::{self, Candidate, Interpreter};
 use hpurun_node::{Environment, command};
 
@@ -17,7 +17,7 @@ const REBUILD: &str =
 
 /// The engine's program: in `HPURUN_ENGINE_DIR`, or else beside hpurun.
 pub fn find(kind: EngineKind, environment: &Environment) -> Result<PathBuf> {
-    let program = match environment.get("HPURUN_ENGINE_DIR") {
+    let program = match environment.get(variables::ENGINE_DIR) {
         Some(folder) => std::path::absolute(folder)?.join(kind.program()),
         None => std::env::current_exe()?.with_file_name(kind.program()),
     };

@@ -9,8 +9,8 @@ mod records;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
-use hpurun_formats::record::{CHECKPOINTS_FOLDER, FORMAT, LOGS_FOLDER, METRICS_FILE, RESULT_FILE};
-use hpurun_formats::{Error, Result, files};
+use hpurun_core::record::{CHECKPOINTS_FOLDER, FORMAT, LOGS_FOLDER, METRICS_FILE, RESULT_FILE};
+use hpurun_core::{Error, Result, files};
 use hpurun_node::Environment;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
@@ -67,7 +67,7 @@ enum Claim {
 
 pub(crate) fn random_word() -> Result<String> {
     let mut bytes = [0; 16];
-    std::io::Read::read_exact(&mut fs_err::File::open("/dev/urandom")?, &mut bytes)?;
+    getrandom::fill(&mut bytes).map_err(|error| Error::failed(format!("no random numbers: {error}")))?;
     Ok(hex::encode(bytes))
 }
 

@@ -12,9 +12,9 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, mpsc};
 
-use hpurun_formats::Result;
-use hpurun_formats::engine::Event;
-use hpurun_formats::record::{RunRecord, Status};
+use hpurun_core::Result;
+use hpurun_core::engine::Event;
+use hpurun_core::record::{RunRecord, Status};
 use hpurun_node::Environment;
 
 use self::watch::{Ending, Watch};

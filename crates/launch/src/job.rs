@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use hpurun_formats::{Device, Mode, TrainOptions};
+use hpurun_core::{Device, Mode, TrainOptions};
 use hpurun_node::gaudi::{Generation, Release};
 use hpurun_node::python::{Candidate, Interpreter};
 use hpurun_node::{Node, Root};

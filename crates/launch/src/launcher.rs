@@ -4,7 +4,7 @@ mod slurm;
 
 use std::fmt;
 
-use hpurun_formats::{Error, Result, Topology};
+use hpurun_core::{Error, Result, Topology};
 use hpurun_node::Environment;
 use serde::Serialize;
 

@@ -7,7 +7,7 @@ use std::process::Command;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use hpurun_formats::{Error, Result, counted};
+use hpurun_core::{Error, Result, counted, variables};
 use hpurun_node::{Environment, command};
 
 use crate::RankCount;
@@ -32,9 +32,9 @@ const OWN_TO_A_POD: [&str; 13] = [
     "K_MPI_JOB_ROLE",
     "HOSTNAME",
     "SSH_",
-    "HPURUN_SYSROOT",
-    "HPURUN_HOSTFILE",
-    "HPURUN_CHOSEN_THREADS",
+    variables::SYSROOT,
+    variables::HOSTFILE,
+    variables::CHOSEN_THREADS,
 ];
 
 /// A worker, and the ranks that it gets.
@@ -199,8 +199,8 @@ pub fn ssh_arguments(given: Option<&str>, environment: &Environment) -> String {
         // A worker's host key is made when it starts, so nobody can know it beforehand.
         arguments
             .push("-o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null -o LogLevel=ERROR".into());
-        arguments.extend(environment.get("HPURUN_SSH_PORT").map(|port| format!("-p {port}")));
-        arguments.extend(environment.get("HPURUN_SSH_DIR").map(|folder| format!("-i {folder}/id_rsa")));
+        arguments.extend(environment.get(variables::SSH_PORT).map(|port| format!("-p {port}")));
+        arguments.extend(environment.get(variables::SSH_DIR).map(|folder| format!("-i {folder}/id_rsa")));
     }
     arguments.join(" ")
 }

@@ -5,12 +5,12 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
-use hpurun_formats::{Error, Result};
+use hpurun_core::{Error, Result, variables};
 use hpurun_node::{Environment, command};
 
+use crate::SUPERVISOR_COMMAND;
 use crate::launcher::Family;
 use crate::mpijob::{Workers, ssh_arguments, ssh_setting};
-use crate::{SUPERVISOR_COMMAND, wire};
 
 /// What an outer launcher, or the MPI Operator, leaves in the environment to mislead a new mpirun.
 const LEFTOVERS: [&str; 7] = [
@@ -40,7 +40,7 @@ impl Mpirun {
     /// `HPURUN_MPIRUN`, or else the one on `PATH` or under `MPI_ROOT`.
     pub fn find(environment: &Environment) -> Result<Self> {
         let find = |name: &Path| which::which_in(name, environment.raw("PATH"), ".").ok();
-        let path = match environment.get("HPURUN_MPIRUN") {
+        let path = match environment.get(variables::MPIRUN) {
             Some(named) => find(named.as_ref()),
             None => find("mpirun".as_ref())
                 .or_else(|| find(&Path::new(environment.get("MPI_ROOT")?).join("bin/mpirun"))),
@@ -108,7 +108,7 @@ impl Mpirun {
             return with_supervisor(command);
         }
         command.args(["--host", &hosts.join(","), "--map-by", "slot", "--rank-by", "slot"]);
-        command.args(["-x", wire::ADDRESS_VARIABLE, "-x", wire::TOKEN_VARIABLE]);
+        command.args(["-x", variables::HEAD, "-x", variables::HEAD_TOKEN]);
         // Workers are known only by their full names, and need not be able to reach each other by ssh.
         command.envs([
             ("OMPI_MCA_orte_keep_fqdn_hostnames", "true"),

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use hpurun_formats::{Error, Result, Topology, counted};
+use hpurun_core::{Error, Result, Topology, counted};
 use hpurun_node::{Environment, Node, python};
 use sha2::{Digest, Sha256};
 

@@ -8,7 +8,7 @@ mod open_mpi;
 use std::path::PathBuf;
 
 use hpurun_check::Verdict;
-use hpurun_formats::{Device, Error, Mode, Result, Topology};
+use hpurun_core::{Device, Error, Mode, Result, Topology, variables};
 use hpurun_node::gaudi::Generation;
 use hpurun_node::{Environment, Node};
 use serde::{Deserialize, Serialize};
@@ -16,9 +16,6 @@ use serde::{Deserialize, Serialize};
 pub use self::device::choose_device;
 pub(crate) use self::gaudi::emulator_state;
 use crate::{Job, Work, engine, script};
-
-/// Lets an hpurun inside a rank tell the thread count that hpurun chose from one that the user set.
-const CHOSEN_THREADS: &str = "HPURUN_CHOSEN_THREADS";
 
 /// Where in a launch a rank stands.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -253,15 +250,15 @@ impl Draft<'_> {
             return;
         }
         let own = self.environment.get("OMP_NUM_THREADS");
-        if own.is_some() && own != self.environment.get(CHOSEN_THREADS) {
+        if own.is_some() && own != self.environment.get(variables::CHOSEN_THREADS) {
             return self.default("OMP_NUM_THREADS", threads, "");
         }
         self.set("OMP_NUM_THREADS", threads, "one a core of the rank's share, within the CPU quota");
-        self.set(CHOSEN_THREADS, threads, "marks that count as hpurun's choice");
+        self.set(variables::CHOSEN_THREADS, threads, "marks that count as hpurun's choice");
     }
 
     fn runtime_variables(&mut self) {
-        self.set("HPURUN_RUN_DIR", self.place.out.display(), "the run folder");
+        self.set(variables::RUN_DIR, self.place.out.display(), "the run folder");
         self.default("PYTHONUNBUFFERED", 1, "so that a crash loses no output");
         match (&self.job.work, &self.job.interpreter) {
             (Work::Train { .. }, Some(python)) => {

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::io::{BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 
-use hpurun_formats::{Error, Result};
+use hpurun_core::{Error, Result};
 use hpurun_node::Environment;
 use hpurun_node::python::{self, Candidate};
 use sha2::{Digest, Sha256};

@@ -4,8 +4,8 @@
 use std::sync::{Arc, Mutex, PoisonError};
 use std::thread;
 
-use hpurun_formats::signals::{STOPPING, warnings};
-use hpurun_formats::{Error, Result};
+use hpurun_core::signals::{STOPPING, warnings};
+use hpurun_core::{Error, Result};
 use nix::unistd::Pid;
 use signal_hook::consts::{SIGHUP, SIGXFSZ};
 

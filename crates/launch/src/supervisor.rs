@@ -14,10 +14,10 @@ use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use hpurun_formats::engine::{ASSIGNMENT_VARIABLE, Assignment, EVENTS_VARIABLE, Event};
-use hpurun_formats::record::RankRecord;
-use hpurun_formats::signals::STOPPING;
-use hpurun_formats::{Error, Mode, Result, Topology};
+use hpurun_core::engine::{Assignment, Event};
+use hpurun_core::record::RankRecord;
+use hpurun_core::signals::STOPPING;
+use hpurun_core::{Error, Mode, Result, Topology, variables};
 use hpurun_node::{Environment, Node, Root};
 use nix::sched::CpuSet;
 use nix::sys::signal::{Signal, kill};
@@ -37,7 +37,7 @@ pub const SUPERVISOR_COMMAND: &str = "supervise-rank";
 const STRAGGLER_GRACE: Duration = Duration::from_secs(2);
 /// The head's own settings, which would point an hpurun inside the rank at this run.
 const NOT_FOR_THE_CHILD: [&str; 5] =
-    [wire::ADDRESS_VARIABLE, wire::TOKEN_VARIABLE, wire::TOPOLOGY_VARIABLE, "HPURUN_OUT", "HPURUN_RESUME"];
+    [variables::HEAD, variables::HEAD_TOKEN, variables::HEAD_TOPOLOGY, variables::OUT, variables::RESUME];
 
 /// What the thread that takes orders shares with the one that waits.
 #[derive(Default)]
@@ -53,8 +53,7 @@ struct Shared {
 /// Serves the head that started this process, until it hangs up.
 pub fn supervise() -> Result<()> {
     let own = Environment::current();
-    let (Some(address), Some(token)) = (own.get(wire::ADDRESS_VARIABLE), own.get(wire::TOKEN_VARIABLE))
-    else {
+    let (Some(address), Some(token)) = (own.get(variables::HEAD), own.get(variables::HEAD_TOKEN)) else {
         return Err(Error::usage("this command is hpurun's own").fix("use `hpurun run` or `hpurun train`"));
     };
     process::adopt_orphans();
@@ -93,7 +92,7 @@ pub fn supervise() -> Result<()> {
 }
 
 fn topology(environment: &Environment) -> Result<Topology> {
-    match environment.get(wire::TOPOLOGY_VARIABLE) {
+    match environment.get(variables::HEAD_TOPOLOGY) {
         Some(given) => serde_json::from_str(given).map_err(|error| Error::usage(error.to_string())),
         None if environment.get("OMPI_COMM_WORLD_RANK").is_some() => Family::OpenMpi.topology(environment),
         None => Family::Hydra.topology(environment),
@@ -176,7 +175,7 @@ impl Rank {
         for name in NOT_FOR_THE_CHILD {
             command.env_remove(name);
         }
-        if plan.device == hpurun_formats::Device::Hpu {
+        if plan.device == hpurun_core::Device::Hpu {
             fs_err::create_dir_all(environment.scratch_folder())?;
         }
         if let (Some(_), Some(python)) = (&job.emulation, &job.python) {
@@ -199,7 +198,7 @@ impl Rank {
                 out: place.out.clone(),
                 python: job.interpreter.as_ref().map(|python| python.executable.clone()),
             };
-            command.env(ASSIGNMENT_VARIABLE, serde_json::to_string(&assignment).map_err(io::Error::from)?);
+            command.env(variables::ASSIGNMENT, serde_json::to_string(&assignment).map_err(io::Error::from)?);
         }
         let emulator_state = job.emulation.as_ref().map(|_| emulator_state(&environment, &place.id));
         Ok(Self { plan, node, command, is_engine: job.training().is_some(), emulator_state })
@@ -221,7 +220,7 @@ impl Rank {
         self.command
             .stdout(child_stdout)
             .stderr(child_stderr)
-            .envs(keeps.map(|pipe| (EVENTS_VARIABLE, pipe.to_string())));
+            .envs(keeps.map(|pipe| (variables::EVENTS_FD, pipe.to_string())));
         let cpus = self.plan.cpus.as_ref().map(|cpus| {
             let mut set = CpuSet::new();
             for &cpu in cpus {

@@ -5,9 +5,9 @@ use std::io::{self, Read, Write};
 use std::net::TcpStream;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use hpurun_formats::engine::Event;
-use hpurun_formats::record::{CardUse, RankRecord};
-use hpurun_formats::{Error, Finding, Topology};
+use hpurun_core::engine::Event;
+use hpurun_core::record::{CardUse, RankRecord};
+use hpurun_core::{Error, Finding, Topology};
 use nix::sys::socket::{setsockopt, sockopt};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -15,12 +15,6 @@ use serde::{Deserialize, Serialize};
 use crate::rank::Place;
 use crate::{Job, RankPlan};
 
-/// Where the head listens.
-pub const ADDRESS_VARIABLE: &str = "HPURUN_HEAD";
-/// The secret without which the head tells a caller nothing. It is never on a command line.
-pub const TOKEN_VARIABLE: &str = "HPURUN_HEAD_TOKEN";
-/// The topology of a supervisor that the head starts itself. Others ask their mpirun.
-pub const TOPOLOGY_VARIABLE: &str = "HPURUN_HEAD_TOPOLOGY";
 /// Above the largest environment and command line that Linux allows, written as JSON.
 const LARGEST_FRAME: u32 = 64 << 20;
 const MESSAGE: u8 = 0;

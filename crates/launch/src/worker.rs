@@ -7,8 +7,8 @@ use std::sync::mpsc;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use hpurun_formats::signals::STOPPING;
-use hpurun_formats::{Error, Result};
+use hpurun_core::signals::STOPPING;
+use hpurun_core::{Error, Result};
 use hpurun_node::{Environment, command};
 use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};

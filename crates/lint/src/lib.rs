@@ -11,8 +11,8 @@ mod rules;
 mod workload;
 mod yaml;
 
-use hpurun_formats::{Error, Finding, Result};
-use hpurun_kube::Site;
+use hpurun_core::{Error, Finding, Result};
+use hpurun_job::Site;
 
 pub use report::Rule;
 pub use rules::all as rules;

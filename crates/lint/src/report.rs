@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use hpurun_formats::{Finding, Severity};
+use hpurun_core::{Finding, Severity};
 use serde::Serialize;
 
 /// One kind of finding.
@@ -21,7 +21,7 @@ pub struct Rule {
 macro_rules! rules {
     ($($constant:ident: $severity:ident $name:literal $summary:literal;)+) => {
         $(const $constant: &$crate::Rule =
-            &$crate::Rule { name: $name, severity: hpurun_formats::Severity::$severity, summary: $summary };)+
+            &$crate::Rule { name: $name, severity: hpurun_core::Severity::$severity, summary: $summary };)+
         pub const RULES: &[&$crate::Rule] = &[$($constant),+];
     };
 }

@@ -1,6 +1,6 @@
 //! A Pod, Job or MPIJob, seen the same way by every rule.
 
-use hpurun_kube::Site;
+use hpurun_job::Site;
 use hpurun_node::gaudi::Release;
 use hpurun_shell::{Call, Step, Tool};
 

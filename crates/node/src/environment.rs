@@ -2,6 +2,8 @@ use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
 
+use hpurun_core::variables;
+
 /// A set of environment variables as a value, so that planning stays a pure function.
 #[derive(Clone, Debug, Default)]
 pub struct Environment(BTreeMap<OsString, OsString>);
@@ -30,7 +32,7 @@ impl Environment {
     /// The folder for downloaded data sets and the compiled emulator.
     pub fn cache_folder(&self) -> PathBuf {
         let under = |name, rest| self.get(name).map(|base| PathBuf::from(base).join(rest));
-        let folder = (self.get("HPURUN_CACHE").map(PathBuf::from))
+        let folder = (self.get(variables::CACHE).map(PathBuf::from))
             .or_else(|| under("XDG_CACHE_HOME", "hpurun"))
             // A container's user without an account has `/` as its home.
             .or_else(|| under("HOME", ".cache/hpurun").filter(|_| self.get("HOME") != Some("/")))

@@ -7,7 +7,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use clap::ValueEnum;
-use hpurun_formats::Mode;
+use hpurun_core::Mode;
 use serde::{Deserialize, Serialize};
 
 /// A generation of training cards.

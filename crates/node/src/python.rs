@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
-use hpurun_formats::{Error, Result};
+use hpurun_core::{Error, Result};
 use serde::{Deserialize, Serialize};
 
 use crate::gaudi::Release;

@@ -2,13 +2,15 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
+use hpurun_core::variables;
+
 /// Where `/dev`, `/proc` and `/sys` are found: `/`, or a recorded tree.
 #[derive(Clone, Debug)]
 pub struct Root(PathBuf);
 
 impl Root {
     /// The variable that replaces the root.
-    pub const VARIABLE: &str = "HPURUN_SYSROOT";
+    pub const VARIABLE: &str = variables::SYSROOT;
 
     /// A tree at `path`.
     pub fn at(path: impl Into<PathBuf>) -> Self {

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::collections::HashMap;
 use std::ops::Range;
 
-use hpurun_formats::{Finding, Severity};
+use hpurun_core::{Finding, Severity};
 use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use hpurun_formats::{Finding, Severity};
+use hpurun_core::{Finding, Severity};
 
 use crate::edit::{self, Changes};
 use crate::parser::{Parser, SyntaxError};

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use hpurun_formats::{Error, Finding, Findings, Result, Severity, files};
+use hpurun_core::{Error, Finding, Findings, Result, Severity, files};
 use serde::Serialize;
 use walkdir::{DirEntry, WalkDir};
 

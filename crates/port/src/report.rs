@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use hpurun_formats::{Finding, Severity};
+use hpurun_core::{Finding, Severity};
 use serde::Serialize;
 
 use crate::reach::Devices;

@@ -1,6 +1,6 @@
 //! Configuration files, which may choose CUDA on a script's behalf.
 
-use hpurun_formats::{Finding, Severity};
+use hpurun_core::{Finding, Severity};
 
 use crate::report::excerpt;
 

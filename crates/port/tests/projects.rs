@@ -5,7 +5,7 @@ use std::fs;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::Path;
 
-use hpurun_formats::ErrorKind;
+use hpurun_core::ErrorKind;
 use hpurun_port::{Port, port};
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -34,7 +34,7 @@ fn ported(text: &str) -> String {
 
 /// `FILE:LINE RULE` for each finding that has a line.
 fn places(port: &Port) -> Vec<String> {
-    let place = |finding: &hpurun_formats::Finding| {
+    let place = |finding: &hpurun_core::Finding| {
         let name = Path::new(finding.file.as_ref()?).file_name()?.display();
         Some(format!("{name}:{} {}", finding.line?, finding.rule))
     };

@@ -2,9 +2,9 @@
 
 use std::path::Path;
 
-use hpurun_formats::Result;
-use hpurun_formats::files::Unreadable;
-use hpurun_formats::record::{self, RunRecord};
+use hpurun_core::Result;
+use hpurun_core::files::Unreadable;
+use hpurun_core::record::{self, RunRecord};
 use hpurun_study::Label;
 
 use crate::layout::{Block, TableOf, listed};

@@ -1,7 +1,7 @@
 //! Two devices side by side: the code, then the numbers, then the verdict.
 
-use hpurun_formats::counted;
-use hpurun_formats::record::{Status, Training};
+use hpurun_core::counted;
+use hpurun_core::record::{Status, Training};
 use hpurun_study::Label;
 use hpurun_study::comparison::code::{Excerpt, TOPICS};
 use hpurun_study::comparison::{

@@ -18,8 +18,8 @@ mod usage;
 
 use std::path::{Path, PathBuf};
 
-use hpurun_formats::record::{METRICS_FILE, RESULT_FILE};
-use hpurun_formats::{Error, Result};
+use hpurun_core::record::{METRICS_FILE, RESULT_FILE};
+use hpurun_core::{Error, Result};
 use hpurun_study::comparison::{COMPARISON_FILE, Comparison};
 use hpurun_study::scaling::{STUDY_FILE, Study};
 use serde::Serialize;

@@ -1,6 +1,6 @@
 //! CSV: one table for all kinds of subject, with the columns that any of its rows has.
 
-use hpurun_formats::{Error, Result};
+use hpurun_core::{Error, Result};
 use hpurun_study::Label;
 use hpurun_study::comparison::{Comparison, Side, StepDifference};
 use hpurun_study::scaling::{Point, Study};

@@ -2,9 +2,9 @@
 
 use std::path::Path;
 
-use hpurun_formats::files::{self, Unreadable};
-use hpurun_formats::record::{self, RESULT_FILE, RunRecord, Status, Training};
-use hpurun_formats::{Result, counted};
+use hpurun_core::files::{self, Unreadable};
+use hpurun_core::record::{self, RESULT_FILE, RunRecord, Status, Training};
+use hpurun_core::{Result, counted};
 use hpurun_study::{Label, Metrics, percent};
 use serde::{Deserialize, Serialize};
 

@@ -1,7 +1,7 @@
 //! A scaling study.
 
-use hpurun_formats::counted;
-use hpurun_formats::record::Status;
+use hpurun_core::counted;
+use hpurun_core::record::Status;
 use hpurun_study::percent;
 use hpurun_study::scaling::{Measure, Point, Spread, Study, THROUGHPUT_MARK};
 

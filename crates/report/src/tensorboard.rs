@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
 
-use hpurun_formats::record::RunRecord;
-use hpurun_formats::{Result, files};
+use hpurun_core::record::RunRecord;
+use hpurun_core::{Result, files};
 use hpurun_study::{Label, Metrics};
 
 use crate::layout::labelled;

@@ -1,6 +1,6 @@
 //! Figures as people read them.
 
-use hpurun_formats::record::Status;
+use hpurun_core::record::Status;
 
 pub const GIB: f64 = (1u64 << 30) as f64;
 

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use hpurun_formats::record::{RankRecord, RunRecord, Status};
-use hpurun_formats::{Device, counted};
+use hpurun_core::record::{RankRecord, RunRecord, Status};
+use hpurun_core::{Device, counted};
 use hpurun_study::percent;
 use serde::Serialize;
 

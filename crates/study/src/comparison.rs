@@ -8,9 +8,9 @@ use std::path::Path;
 use std::str::FromStr;
 
 use clap::ValueEnum;
-use hpurun_formats::record::{RESULT_FILE, RunRecord, Status, Training};
-use hpurun_formats::trace::{self, TRACE_FILE, Trace};
-use hpurun_formats::{Device, EngineKind, Error, Result, files};
+use hpurun_core::record::{RESULT_FILE, RunRecord, Status, Training};
+use hpurun_core::trace::{self, TRACE_FILE, Trace};
+use hpurun_core::{Device, EngineKind, Error, Result, files};
 use serde::{Deserialize, Serialize};
 
 use self::code::Code;

@@ -1,8 +1,8 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
-use hpurun_formats::Device;
-use hpurun_formats::record::RunRecord;
+use hpurun_core::Device;
+use hpurun_core::record::RunRecord;
 use serde::{Deserialize, Serialize};
 
 /// Why a speed is not that of real cards. It goes wherever the speed goes.

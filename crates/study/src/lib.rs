@@ -14,6 +14,6 @@ pub fn percent(share: f64) -> String {
 }
 
 /// The share of the test set that a run's final weights got right.
-pub fn accuracy(training: &hpurun_formats::record::Training) -> Option<f64> {
+pub fn accuracy(training: &hpurun_core::record::Training) -> Option<f64> {
     Some(training.test_correct? as f64 / training.test_examples.filter(|&examples| examples > 0)? as f64)
 }

@@ -1,9 +1,9 @@
 use std::io::{BufRead, BufReader, ErrorKind};
 use std::path::Path;
 
-use hpurun_formats::Result;
-use hpurun_formats::engine::{Event, Step, Test};
-use hpurun_formats::record::METRICS_FILE;
+use hpurun_core::Result;
+use hpurun_core::engine::{Event, Step, Test};
+use hpurun_core::record::METRICS_FILE;
 use serde::{Deserialize, Serialize};
 
 /// What can be read of a run's `metrics.jsonl`.

@@ -8,8 +8,8 @@ use std::fmt;
 use std::path::Path;
 
 use clap::ValueEnum;
-use hpurun_formats::record::Status;
-use hpurun_formats::{Device, Error, Result, files, secrets};
+use hpurun_core::record::Status;
+use hpurun_core::{Device, Error, Result, files, secrets};
 use serde::{Deserialize, Serialize};
 
 pub use self::advice::Advice;

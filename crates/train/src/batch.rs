@@ -1,5 +1,5 @@
+use hpurun_core::Model;
 use hpurun_data::{Examples, PIXELS};
-use hpurun_formats::Model;
 
 use crate::model;
 

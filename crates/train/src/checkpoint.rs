@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use hpurun_formats::files::{self, Unreadable};
-use hpurun_formats::record::{CHECKPOINTS_FOLDER, checkpoint_folder, checkpoints};
-use hpurun_formats::{Error, Result};
+use hpurun_core::files::{self, Unreadable};
+use hpurun_core::record::{CHECKPOINTS_FOLDER, checkpoint_folder, checkpoints};
+use hpurun_core::{Error, Result};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 

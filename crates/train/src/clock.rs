@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use hpurun_formats::engine::Timing;
+use hpurun_core::engine::Timing;
 
 /// Enough for lazy mode and `torch.compile` to have built their graphs.
 const MOST_WARMUP_STEPS: u64 = 5;

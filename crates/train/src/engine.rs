@@ -1,6 +1,6 @@
 use std::path::Path;
 
-use hpurun_formats::{Error, Result};
+use hpurun_core::{Error, Result};
 
 use crate::model::TensorSpec;
 use crate::{Batch, State};

@@ -1,4 +1,4 @@
-use hpurun_formats::Topology;
+use hpurun_core::Topology;
 
 /// The ranks of a run, talking host to host: exactly, and without waiting for any device.
 pub trait Group {

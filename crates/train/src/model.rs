@@ -1,6 +1,6 @@
 //! The tensors of each built-in model. Rust names and initialises them, so every engine starts from the same.
 
-use hpurun_formats::Model;
+use hpurun_core::Model;
 
 use crate::random::{Purpose, Random};
 use crate::{State, Tensor};

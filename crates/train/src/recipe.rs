@@ -1,6 +1,6 @@
 //! The options that decide a run's weights, which a resumed run must share.
 
-use hpurun_formats::{Dataset, Error, Model, Precision, Result, TrainOptions};
+use hpurun_core::{Dataset, Error, Model, Precision, Result, TrainOptions};
 use serde::{Deserialize, Serialize};
 
 /// Device, engine and rank count are not here: they change only rounding and which masks dropout draws.

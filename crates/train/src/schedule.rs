@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use hpurun_formats::{Topology, TrainOptions};
+use hpurun_core::{Topology, TrainOptions};
 
 use crate::random::{Purpose, Random};
 

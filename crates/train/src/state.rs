@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use hpurun_formats::Model;
+use hpurun_core::Model;
 use safetensors::tensor::TensorView;
 use safetensors::{Dtype, SafeTensorError, SafeTensors};
 use sha2::{Digest, Sha256};

@@ -9,9 +9,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
+use hpurun_core::engine::{Assignment, Event, Finished, Started, Step};
+use hpurun_core::{Error, Result};
 use hpurun_data::Data;
-use hpurun_formats::engine::{Assignment, Event, Finished, Started, Step};
-use hpurun_formats::{Error, Result};
 
 use crate::checkpoint::{Position, Store};
 use crate::clock::Clock;

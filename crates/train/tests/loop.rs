@@ -7,8 +7,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering;
 
-use hpurun_formats::engine::{Assignment, Event, Finished};
-use hpurun_formats::{
+use hpurun_core::engine::{Assignment, Event, Finished};
+use hpurun_core::{
     DataSource, Dataset, Device, EngineKind, Mode, Model, Precision, Result, Topology, TrainOptions,
 };
 use hpurun_train::model::TensorSpec;

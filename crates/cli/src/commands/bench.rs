@@ -6,8 +6,8 @@ mod jobs;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use hpurun_formats::record::Status;
-use hpurun_formats::{Error, Result, counted, files};
+use hpurun_core::record::Status;
+use hpurun_core::{Error, Result, counted, files, variables};
 use hpurun_launch::RankPlan;
 use hpurun_report::{Content, Report};
 use hpurun_study::scaling::{STUDY_FILE, Size, Study, Workload};
@@ -78,7 +78,7 @@ fn command(
     let (name, work) = workload.command.split_at(1);
     let mut command = hpurun(name)?;
     command.args(["-n", &cards.to_string()]).args(more).args(&args.launch.words).args(work);
-    command.env("HPURUN_SCALING", workload.scaling.to_string());
+    command.env(variables::SCALING, workload.scaling.to_string());
     Ok(command)
 }
 

@@ -1,6 +1,6 @@
 //! `hpurun cancel`
 
-use hpurun_formats::Result;
+use hpurun_core::Result;
 use hpurun_kube::status::{self, Target};
 use hpurun_kube::submit;
 

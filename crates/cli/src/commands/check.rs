@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use hpurun_check::{Line, Rule, Verdict};
-use hpurun_formats::{Device, Findings, Result, counted, parse_duration};
+use hpurun_core::{Device, Findings, Result, counted, parse_duration, variables};
 use hpurun_launch::{DEFAULT_PARENT, Job, Mpirun, Placement, RankCount, Signals, Work, choose_device};
 use hpurun_node::python::{self, Interpreter};
 use hpurun_node::{Environment, Node, hl_smi};
@@ -25,7 +25,7 @@ pub struct Args {
     cards: Option<usize>,
 
     /// The folder that runs will be written to [default: hpurun-runs]
-    #[arg(long, value_name = "DIR", env = "HPURUN_OUT")]
+    #[arg(long, value_name = "DIR", env = variables::OUT)]
     out: Option<PathBuf>,
 
     /// How long the matrix product and the all-reduce may take, start-up included

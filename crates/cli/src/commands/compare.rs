@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
 use clap::Arg;
-use hpurun_formats::record::Status;
-use hpurun_formats::{Device, Error, Result, files};
+use hpurun_core::record::Status;
+use hpurun_core::{Device, Error, Result, files};
 use hpurun_launch::{choose_device, operators_hostfile};
 use hpurun_node::{Environment, Node, Root};
 use hpurun_report::{Content, Report};

@@ -2,7 +2,7 @@
 
 use clap::CommandFactory;
 use clap_complete::Shell;
-use hpurun_formats::Result;
+use hpurun_core::Result;
 
 use crate::output;
 

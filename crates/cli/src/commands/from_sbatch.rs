@@ -3,9 +3,9 @@
 use std::io::Read;
 use std::path::Path;
 
-use hpurun_formats::{Error, Result, files};
-use hpurun_kube::{Job, Site, Task};
-use hpurun_sbatch::{MAX_BYTES, Submission};
+use hpurun_core::{Error, Result, files};
+use hpurun_job::{Job, Site, Task};
+use hpurun_slurm::{MAX_BYTES, Submission};
 
 /// Converts the file that `submission` names, and shows what became of its lines.
 pub fn convert(submission: &Submission, site: &Site) -> Result<(Job, Site)> {
@@ -19,7 +19,7 @@ pub fn convert(submission: &Submission, site: &Site) -> Result<(Job, Site)> {
         })?;
     let text = String::from_utf8(bytes)
         .map_err(|_| Error::usage(format!("{file} is not UTF-8 text")).fix("save it as UTF-8"))?;
-    let conversion = hpurun_sbatch::convert(&text, submission, site)?;
+    let conversion = hpurun_slurm::convert(&text, submission, site)?;
     conversion.findings.iter().for_each(super::run::show);
     let refused =
         || Error::usage(format!("{file} was not converted")).fix("change the lines that have an error");

@@ -4,9 +4,10 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::Args;
-use hpurun_formats::{Error, Result, parse_duration, parse_time_limit};
-use hpurun_kube::site::Volume;
-use hpurun_kube::{Array, Bytes, Cpus, Job, Kubectl, Secret, Site, Task, name_from};
+use hpurun_core::{Error, Result, parse_duration, parse_time_limit, variables};
+use hpurun_job::site::Volume;
+use hpurun_job::{Array, Bytes, Cpus, Job, Secret, Site, Task, name_from};
+use hpurun_kube::Kubectl;
 
 use super::job_command::JobCommand;
 
@@ -14,7 +15,7 @@ use super::job_command::JobCommand;
 #[command(next_help_heading = "Site")]
 pub struct SiteArgs {
     /// The site profile [default: ~/.config/hpurun/site.toml if it exists, else voyager]
-    #[arg(long, env = "HPURUN_SITE", value_name = "voyager|FILE")]
+    #[arg(long, env = variables::SITE, value_name = "voyager|FILE")]
     site: Option<String>,
 
     /// Your name at the site [default: your login name]
@@ -152,7 +153,7 @@ impl JobArgs {
         let working_dir = self.working_dir(&site)?;
         if let Some(file) = &self.from_sbatch {
             let here = absolute(Path::new(".")).ok().filter(|here| site.volume_of(here).is_some());
-            let submission = hpurun_sbatch::Submission {
+            let submission = hpurun_slurm::Submission {
                 file,
                 folder: here.as_deref(),
                 chdir: working_dir.as_deref().filter(|_| self.chdir.is_some()),

@@ -4,8 +4,8 @@ use std::path::Path;
 
 use clap::parser::ValueSource;
 use clap::{Arg, ArgMatches, CommandFactory};
-use hpurun_formats::{Error, Result, parse_duration};
-use hpurun_kube::{Job, Site};
+use hpurun_core::{Error, Result, parse_duration, variables};
+use hpurun_job::{Job, Site};
 
 pub struct JobCommand {
     words: Vec<String>,
@@ -102,10 +102,10 @@ impl JobCommand {
                 folder.display()
             );
         }
-        job.env.insert("HPURUN_OUT".into(), folder.display().to_string());
+        job.env.insert(variables::OUT.into(), folder.display().to_string());
         if job.retries == 0 {
             // The folder is not this job's alone, so resuming in it is for the user to ask.
-            job.env.insert("HPURUN_RESUME".into(), "false".into());
+            job.env.insert(variables::RESUME.into(), "false".into());
         }
         Ok(())
     }

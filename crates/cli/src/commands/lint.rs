@@ -4,8 +4,8 @@ use std::fmt::Write;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use hpurun_formats::{Error, Finding, Findings, Result, Severity, counted};
-use hpurun_kube::Site;
+use hpurun_core::{Error, Finding, Findings, Result, Severity, counted, variables};
+use hpurun_job::Site;
 use hpurun_report::one_line;
 
 use crate::{logging, output};
@@ -19,7 +19,7 @@ pub struct Args {
     paths: Vec<PathBuf>,
 
     /// The site whose nodes the jobs must fit
-    #[arg(long, env = "HPURUN_SITE", value_name = "voyager|FILE")]
+    #[arg(long, env = variables::SITE, value_name = "voyager|FILE")]
     site: Option<String>,
 
     /// Silence rules by name

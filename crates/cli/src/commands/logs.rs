@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use hpurun_formats::{Error, Result};
+use hpurun_core::{Error, Result};
 use hpurun_kube::status::{self, PodStatus, Status, Target};
 
 use super::job_args::SiteArgs;

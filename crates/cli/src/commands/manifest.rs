@@ -1,6 +1,6 @@
 //! `hpurun manifest`
 
-use hpurun_formats::Result;
+use hpurun_core::Result;
 use hpurun_kube::Manifest;
 
 use super::job_args::JobArgs;

@@ -21,7 +21,7 @@ mod validate;
 mod worker;
 
 use clap::Subcommand;
-use hpurun_formats::Result;
+use hpurun_core::Result;
 
 #[derive(Subcommand)]
 pub enum Command {

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 use std::path::PathBuf;
 
-use hpurun_formats::{Result, Severity};
+use hpurun_core::{Result, Severity};
 use hpurun_port::{Mode, Port};
 
 use crate::output;

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use hpurun_formats::{Error, Result, counted, files};
+use hpurun_core::{Error, Result, counted, files};
 use hpurun_report::Report;
 
 use crate::output;

@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 
-use hpurun_formats::{Finding, Result, Severity};
+use hpurun_core::{Finding, Result, Severity};
 use hpurun_launch::{Job, Plan, Signals, script};
 use hpurun_node::{Environment, python};
 

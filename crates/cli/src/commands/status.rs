@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use hpurun_formats::Result;
+use hpurun_core::Result;
 use hpurun_kube::status::{self, State, Status, Target};
 use serde_json::json;
 

@@ -3,11 +3,12 @@
 use std::hash::{BuildHasher, RandomState};
 use std::path::Path;
 
-use hpurun_formats::{Error, Result, Severity};
-use hpurun_kube::site::Volume;
+use hpurun_core::{Error, Result, Severity};
+use hpurun_job::site::Volume;
+use hpurun_job::{Job, Site, Task};
 use hpurun_kube::status::{self, Target};
 use hpurun_kube::submit::{self, Programs};
-use hpurun_kube::{Job, Kubectl, Manifest, Site, Task};
+use hpurun_kube::{Kubectl, Manifest};
 
 use super::job_args::JobArgs;
 use super::job_command::JobCommand;

@@ -2,9 +2,9 @@
 
 pub(super) mod flags;
 
+use hpurun_core::record::{self, RunRecord, Status};
+use hpurun_core::{DataSource, Device, EngineKind, Error, Mode, Result, counted};
 use hpurun_data::Progress;
-use hpurun_formats::record::{self, RunRecord, Status};
-use hpurun_formats::{DataSource, Device, EngineKind, Error, Mode, Result, counted};
 use hpurun_launch::{Outcome, Placement, Plan, Signals, Work, engine};
 use hpurun_node::Environment;
 use indicatif::{ProgressBar, ProgressStyle};

@@ -6,8 +6,8 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use clap::{Arg, value_parser};
-use hpurun_formats::record::Status;
-use hpurun_formats::{Device, Error, Mode, Result, counted, files, parse_time_limit};
+use hpurun_core::record::Status;
+use hpurun_core::{Device, Error, Mode, Result, counted, files, parse_time_limit, variables};
 use hpurun_report::Report;
 use serde::{Deserialize, Serialize};
 
@@ -42,7 +42,7 @@ pub struct Args {
     /// The kind of card: hpu or cuda
     #[arg(
         long,
-        env = "HPURUN_DEVICE",
+        env = variables::DEVICE,
         default_value = "hpu",
         ignore_case = true,
         hide_possible_values = true
@@ -186,7 +186,7 @@ fn attempt(step: &Step, parent: &Path, limit: Option<Duration>, runs: &mut Runs)
     let log = fs_err::File::create(&log_path)?.into_file();
     let mut command = hpurun(&step.words)?;
     command.arg("--out").arg(&out).stdout(log.try_clone()?).stderr(log);
-    command.env("HPURUN_LOG_FORMAT", "plain").env("HPURUN_GRACE", "10s");
+    command.env(variables::LOG_FORMAT, "plain").env(variables::GRACE, "10s");
 
     let started = Instant::now();
     let code = runs.run_within(limit, &mut command, &out)?;

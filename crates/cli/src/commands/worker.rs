@@ -2,16 +2,16 @@
 
 use std::path::PathBuf;
 
-use hpurun_formats::Result;
+use hpurun_core::{Result, variables};
 
 #[derive(clap::Args)]
 pub struct Args {
     /// The port to listen on; the launcher reads the same variable
-    #[arg(long, env = "HPURUN_SSH_PORT", default_value_t = 22)]
+    #[arg(long, env = variables::SSH_PORT, default_value_t = 22)]
     port: u16,
 
     /// The MPIJob's sshAuthMountPath; the launcher reads the same variable [default: ~/.ssh]
-    #[arg(long, env = "HPURUN_SSH_DIR", value_name = "DIR")]
+    #[arg(long, env = variables::SSH_DIR, value_name = "DIR")]
     ssh_dir: Option<PathBuf>,
 }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use clap::builder::BoolishValueParser;
 use clap::{Args, ValueEnum, value_parser};
-use hpurun_formats::{Device, Error, Mode, Result, parse_duration, parse_time_limit};
+use hpurun_core::{Device, Error, Mode, Result, parse_duration, parse_time_limit, variables};
 use hpurun_launch::{Emulation, FolderRequest, Job, Placement, RankCount, Work};
 use hpurun_node::Environment;
 use hpurun_node::gaudi::{Generation, Release};
@@ -38,15 +38,15 @@ pub struct RankFlags {
     pub nproc_per_node: Option<u32>,
 
     /// Start the ranks on these hosts [default: an MPIJob's own hostfile]
-    #[arg(long, value_name = "FILE", env = "HPURUN_HOSTFILE")]
+    #[arg(long, value_name = "FILE", env = variables::HOSTFILE)]
     pub hostfile: Option<PathBuf>,
 
     /// How long those hosts may take to answer
-    #[arg(long, value_name = "TIME", env = "HPURUN_WAIT_FOR_WORKERS", default_value = "10m", value_parser = parse_duration)]
+    #[arg(long, value_name = "TIME", env = variables::WAIT_FOR_WORKERS, default_value = "10m", value_parser = parse_duration)]
     pub wait_for_workers: Duration,
 
     /// The Python to use [default: the active environment's, the one beside hpurun, or PATH's]
-    #[arg(long, value_name = "PATH", env = "HPURUN_PYTHON")]
+    #[arg(long, value_name = "PATH", env = variables::PYTHON)]
     pub python: Option<PathBuf>,
 }
 
@@ -64,7 +64,7 @@ impl RankFlags {
 #[command(next_help_heading = "Device")]
 pub struct DeviceFlags {
     /// What computes; auto takes Gaudi cards, then GPUs, then the CPU, and says which
-    #[arg(long, env = "HPURUN_DEVICE", default_value = "auto", ignore_case = true)]
+    #[arg(long, env = variables::DEVICE, default_value = "auto", ignore_case = true)]
     pub device: DeviceChoice,
 
     /// How operations run; auto is lazy on first-generation cards and before release 1.21, otherwise eager
@@ -124,15 +124,15 @@ impl DeviceFlags {
 #[command(next_help_heading = "The run")]
 pub struct RunFlags {
     /// The run folder, for logs, results and checkpoints [default: a new one in hpurun-runs/]
-    #[arg(long, value_name = "DIR", env = "HPURUN_OUT")]
+    #[arg(long, value_name = "DIR", env = variables::OUT)]
     pub out: Option<PathBuf>,
 
     /// Carry on in the run folder; an empty one starts afresh
-    #[arg(long, env = "HPURUN_RESUME", value_parser = BoolishValueParser::new())]
+    #[arg(long, env = variables::RESUME, value_parser = BoolishValueParser::new())]
     pub resume: bool,
 
     /// How long ranks have to save and end after SIGTERM or Ctrl-C
-    #[arg(long, value_name = "TIME", env = "HPURUN_GRACE", default_value = "25s", value_parser = parse_duration)]
+    #[arg(long, value_name = "TIME", env = variables::GRACE, default_value = "25s", value_parser = parse_duration)]
     pub grace: Duration,
 
     /// Do not bind ranks to CPUs
@@ -170,7 +170,7 @@ impl RunFlags {
 
 /// A Pod cannot read its own deadline, so its manifest repeats it.
 fn requested_time() -> Result<Option<Duration>> {
-    let Some(text) = std::env::var("HPURUN_TIME_LIMIT").ok().filter(|text| !text.is_empty()) else {
+    let Some(text) = std::env::var(variables::TIME_LIMIT).ok().filter(|text| !text.is_empty()) else {
         return Ok(None);
     };
     parse_time_limit(&text).map(Some).map_err(|why| {

@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use hpurun_formats::{Result, secrets};
+use hpurun_core::{Result, secrets};
 use hpurun_launch::{Placement, Plan, RankPlan, Variable};
 use hpurun_node::{Environment, format_cpu_list};
 use serde_json::json;

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::path::Path;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use hpurun_formats::engine::{Event, Step};
+use hpurun_core::engine::{Event, Step};
 use hpurun_launch::{Observer, Plan, RankPlan, Stream};
 use indicatif::{ProgressBar, ProgressStyle};
 

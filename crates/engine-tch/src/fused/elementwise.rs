@@ -1,6 +1,6 @@
 //! Kernels that treat each value alone: plain loops without branches, for the compiler to vectorise.
 
-use hpurun_formats::Precision;
+use hpurun_core::Precision;
 
 use crate::store::{EPSILON, RHO};
 

@@ -2,7 +2,7 @@
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use hpurun_formats::Precision;
+use hpurun_core::Precision;
 use rayon::prelude::*;
 
 use super::conv1::{self, Image};

@@ -1,6 +1,6 @@
 //! The kernels against libtorch, with each instruction set that this CPU has.
 
-use hpurun_formats::Model;
+use hpurun_core::Model;
 use hpurun_train::model;
 use tch::{Device, Kind};
 

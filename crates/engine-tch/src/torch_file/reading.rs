@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io::Read;
 use std::path::Path;
 
-use hpurun_formats::{Error, Model};
+use hpurun_core::{Error, Model};
 use hpurun_train::model::{self, Role, TensorSpec};
 use hpurun_train::{State, Tensor, TorchFile};
 use tch::Kind;
@@ -23,7 +23,7 @@ const STORAGE_LIMIT: u64 = 256 << 20;
 type Reading<T> = Result<T, Box<dyn std::error::Error>>;
 
 /// Also takes a bare state dict, and names with the prefixes that DDP and torch.compile add.
-pub fn read(model: Model, path: &Path) -> hpurun_formats::Result<TorchFile> {
+pub fn read(model: Model, path: &Path) -> hpurun_core::Result<TorchFile> {
     Saved::open(path).and_then(|mut saved| saved.content(&model::tensors(model))).map_err(|reason| {
         let reason = reason.to_string();
         let reason = reason.lines().next().unwrap_or_default();

@@ -2,7 +2,7 @@
 
 use std::io::{self, Cursor, Write};
 
-use hpurun_formats::Model;
+use hpurun_core::Model;
 use hpurun_train::model::{self, Role};
 use hpurun_train::{Tensor, TorchFile};
 use zip::write::FileOptions;

@@ -5,11 +5,12 @@ mod snapshot;
 
 use std::time::Duration;
 
-use hpurun_formats::{Error, Result};
+use hpurun_core::{Error, Result};
 use serde::Serialize;
 
 pub use self::snapshot::Snapshot;
-use crate::{Kind, Kubectl, names};
+use crate::{Kind, Kubectl};
+use hpurun_job::names;
 
 /// A login node's link to the cluster may drop for a moment during a wait of hours.
 const FAILURES_TOLERATED: u32 = 5;

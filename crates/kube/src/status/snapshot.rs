@@ -1,6 +1,6 @@
 //! Gathers a namespace's objects into jobs.
 
-use hpurun_formats::Result;
+use hpurun_core::{Result, variables};
 use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::{Event, Pod, PodSpec, PodTemplateSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
@@ -285,7 +285,7 @@ fn cards(spec: Option<&PodSpec>) -> u32 {
 
 fn run_folder(parts: &Parts) -> Option<String> {
     let env = parts.runner_spec?.containers.first()?.env.as_ref()?;
-    let pattern = env.iter().find(|variable| variable.name == "HPURUN_OUT")?.value.as_ref()?;
+    let pattern = env.iter().find(|variable| variable.name == variables::OUT)?.value.as_ref()?;
     let uid = parts.runner?.uid.as_ref()?;
     let expand = |text: &str| text.replace("$(JOB_UID)", uid).replace("/$(JOB_COMPLETION_INDEX)", "");
     Some(pattern.split("$$").map(expand).collect::<Vec<_>>().join("$"))

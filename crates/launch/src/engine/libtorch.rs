@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
-use hpurun_formats::engine::LIBTORCH_VERSION;
-use hpurun_formats::{Device, Error, Mode, Result};
+use hpurun_core::engine::LIBTORCH_VERSION;
+use hpurun_core::{Device, Error, Mode, Result};
 use hpurun_node::command;
 
 use crate::Job;

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 use std::path::PathBuf;
 
-use hpurun_formats::Error;
+use hpurun_core::Error;
 
 use super::with_retries;
 

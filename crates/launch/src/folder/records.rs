@@ -1,7 +1,7 @@
 //! `result.json`, and the records of earlier attempts.
 
-use hpurun_formats::record::{self, ATTEMPTS_FOLDER, RESULT_FILE, RunRecord, Status};
-use hpurun_formats::{Result, files};
+use hpurun_core::record::{self, ATTEMPTS_FOLDER, RESULT_FILE, RunRecord, Status};
+use hpurun_core::{Result, files};
 
 use super::{EDIT_LOCK, MARKER_FILE, RunFolder};
 

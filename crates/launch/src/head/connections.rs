@@ -6,7 +6,7 @@ use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::Duration;
 
-use hpurun_formats::{Result, secrets};
+use hpurun_core::{Result, secrets};
 
 use super::Notice;
 use super::console::Console;

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use hpurun_formats::secrets::MASK;
+use hpurun_core::secrets::MASK;
 use memchr::memmem;
 
 use crate::Stream;

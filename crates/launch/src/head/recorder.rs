@@ -3,7 +3,7 @@
 use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 
-use hpurun_formats::record::RunRecord;
+use hpurun_core::record::RunRecord;
 
 use crate::folder::RunFolder;
 

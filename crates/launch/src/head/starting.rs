@@ -8,7 +8,7 @@ use std::sync::mpsc;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use hpurun_formats::{Error, Result};
+use hpurun_core::{Error, Result, variables};
 use hpurun_node::Environment;
 use nix::sys::signal::Signal;
 use nix::unistd::{getpgrp, tcgetpgrp};
@@ -16,7 +16,7 @@ use nix::unistd::{getpgrp, tcgetpgrp};
 use super::Notice;
 use crate::folder::RunFolder;
 use crate::process::{self, Detached};
-use crate::{Placement, Plan, SUPERVISOR_COMMAND, mpijob, mpirun, wire};
+use crate::{Placement, Plan, SUPERVISOR_COMMAND, mpijob, mpirun};
 
 /// Where mpirun's own messages go.
 pub const LAUNCHER_LOG: &str = "launcher.log";
@@ -44,14 +44,14 @@ pub fn spawn(
         alone => {
             let mut command = Command::new(std::env::current_exe()?);
             let topology = serde_json::to_string(&alone.own_ranks()[0]).map_err(io::Error::from)?;
-            command.arg(SUPERVISOR_COMMAND).env(wire::TOPOLOGY_VARIABLE, topology);
+            command.arg(SUPERVISOR_COMMAND).env(variables::HEAD_TOPOLOGY, topology);
             (command, false)
         }
     };
     let log = fs_err::OpenOptions::new().create(true).append(true).open(folder.log_path(LAUNCHER_LOG))?;
     command
-        .env(wire::ADDRESS_VARIABLE, head.0.to_string())
-        .env(wire::TOKEN_VARIABLE, head.1)
+        .env(variables::HEAD, head.0.to_string())
+        .env(variables::HEAD_TOKEN, head.1)
         .stdout(log.try_clone()?.into_file())
         .stderr(log.into_file());
     // mpirun reads a terminal only from the foreground, where it must not be.

@@ -3,9 +3,9 @@
 use std::io::{BufRead, BufReader};
 use std::path::PathBuf;
 
-use hpurun_formats::engine::{Event, Started};
-use hpurun_formats::record::{METRICS_FILE, RunRecord, Training};
-use hpurun_formats::{Result, TrainOptions};
+use hpurun_core::engine::{Event, Started};
+use hpurun_core::record::{METRICS_FILE, RunRecord, Training};
+use hpurun_core::{Result, TrainOptions};
 
 use crate::folder::{LogFile, RunFolder};
 

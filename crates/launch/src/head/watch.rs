@@ -9,10 +9,10 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant, SystemTime};
 
-use hpurun_formats::Error;
-use hpurun_formats::engine::{Event, Finished};
-use hpurun_formats::record::Failure;
-use hpurun_formats::signals::STOPPING;
+use hpurun_core::Error;
+use hpurun_core::engine::{Event, Finished};
+use hpurun_core::record::Failure;
+use hpurun_core::signals::STOPPING;
 use hpurun_node::Environment;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 

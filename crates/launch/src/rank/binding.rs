@@ -1,6 +1,6 @@
 //! Dividing the CPUs that the container may use among its ranks.
 
-use hpurun_formats::counted;
+use hpurun_core::counted;
 use hpurun_node::{Core, Cpus};
 
 /// One rank's CPUs.

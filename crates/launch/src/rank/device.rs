@@ -1,6 +1,6 @@
 //! Choosing the device and the execution mode. Nothing here falls back in silence.
 
-use hpurun_formats::{Device, EngineKind, Error, Mode, Result, counted};
+use hpurun_core::{Device, EngineKind, Error, Mode, Result, counted};
 use hpurun_node::python::Interpreter;
 use hpurun_node::{Environment, Node, gaudi};
 

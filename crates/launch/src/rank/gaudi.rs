@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use hpurun_formats::{Error, Result, counted};
+use hpurun_core::{Error, Result, counted};
 use hpurun_node::Environment;
 
 use super::{Draft, Variable};

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, PoisonError, mpsc};
 use std::thread;
 use std::time::Duration;
 
-use hpurun_formats::record::CardUse;
+use hpurun_core::record::CardUse;
 use hpurun_node::Node;
 use hpurun_node::hl_smi::{self, Trouble};
 

@@ -20,7 +20,7 @@ mod training_memory;
 mod variables;
 mod waste;
 
-use hpurun_kube::Site;
+use hpurun_job::Site;
 
 use crate::report::{Report, Rule};
 use crate::workload::Workload;

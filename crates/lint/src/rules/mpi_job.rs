@@ -74,7 +74,7 @@ pub fn check(workload: &Workload, report: &mut Report) {
         {
             let message = format!(
                 "the launcher holds {}, but the ranks run on the workers",
-                hpurun_formats::counted(container.cards, "card")
+                hpurun_core::counted(container.cards, "card")
             );
             report.add(
                 LAUNCHER_CARDS,

@@ -61,7 +61,7 @@ pub fn check(workload: &Workload, report: &mut Report) {
             workload.root.scalars().into_iter().map(Node::text).map(|text| text.matches(placeholder).count());
         let message = format!(
             "`{placeholder}` stands in for your user name, in {}",
-            hpurun_formats::counted(places.sum::<usize>(), "place")
+            hpurun_core::counted(places.sum::<usize>(), "place")
         );
         report.add(
             PLACEHOLDER,

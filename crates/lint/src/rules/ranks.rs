@@ -6,7 +6,7 @@ use crate::activity::{Activity, ranks_per_node};
 use crate::launch::Launch;
 use crate::report::{Report, rules};
 use crate::workload::{Command, Kind, Role, Workload};
-use hpurun_formats::counted;
+use hpurun_core::counted;
 
 rules! {
     TOO_MANY: Error "too-many-ranks" "More ranks are started than there are slots or cards";

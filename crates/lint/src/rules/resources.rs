@@ -1,6 +1,6 @@
 //! Requests against limits, and against the site's nodes.
 
-use hpurun_kube::Bytes;
+use hpurun_job::Bytes;
 
 use crate::report::{Report, nearest, rules};
 use crate::workload::{Container, GAUDI, Pod, Workload, quantity};

@@ -5,7 +5,7 @@ use hpurun_shell::Tool;
 use crate::activity::Activity;
 use crate::report::{Report, rules};
 use crate::workload::{Command, Container, Role, Workload};
-use hpurun_formats::counted;
+use hpurun_core::counted;
 
 rules! {
     FINAL: Warning "final-sleep" "The script ends in a `sleep`, so its cards stay held";

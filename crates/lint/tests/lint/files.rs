@@ -1,5 +1,5 @@
-use hpurun_formats::ErrorKind;
-use hpurun_kube::Site;
+use hpurun_core::ErrorKind;
+use hpurun_job::Site;
 use serde_json::{Value, json};
 
 use crate::{JOB, MPIJOB, POD, cases, edited, findings, pod_running, rules};

@@ -1,6 +1,7 @@
 use std::process::Command;
 
-use hpurun_kube::{Job, Manifest, Script, Site, Task};
+use hpurun_job::{Job, Script, Site, Task};
+use hpurun_kube::Manifest;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use proptest::test_runner::RngSeed;

@@ -4,8 +4,8 @@ mod cases;
 mod files;
 mod laws;
 
-use hpurun_formats::Finding;
-use hpurun_kube::Site;
+use hpurun_core::Finding;
+use hpurun_job::Site;
 
 const POD: &str = include_str!("../fixtures/pod.yaml");
 const JOB: &str = include_str!("../fixtures/job.yaml");

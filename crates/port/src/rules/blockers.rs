@@ -1,6 +1,6 @@
 //! What no rewrite can bring to a Gaudi. The user hears of it before queueing.
 
-use hpurun_formats::{Finding, Severity};
+use hpurun_core::{Finding, Severity};
 
 use super::{DOES_NOTHING, Rule, leftovers};
 use crate::report::Report;

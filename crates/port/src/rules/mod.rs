@@ -15,7 +15,7 @@ mod optimizer_order;
 mod placement;
 mod tuning;
 
-use hpurun_formats::Finding;
+use hpurun_core::Finding;
 
 pub use self::availability::tests_to_widen;
 pub use self::blockers::kernel_file;

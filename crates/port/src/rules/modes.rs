@@ -1,6 +1,6 @@
 //! Code that works in only one of the bridge's execution modes.
 
-use hpurun_formats::{Finding, Severity};
+use hpurun_core::{Finding, Severity};
 
 use super::{DOES_NOTHING, Rule};
 use crate::edit::{Binding, Changes, Edit, add_argument, insert, wrap};

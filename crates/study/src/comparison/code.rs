@@ -1,6 +1,6 @@
 //! A side's code, cut from the very files that its engine is built from.
 
-use hpurun_formats::{Device, EngineKind};
+use hpurun_core::{Device, EngineKind};
 use serde::{Deserialize, Serialize};
 
 use super::Target;

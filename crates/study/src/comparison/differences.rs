@@ -2,8 +2,8 @@
 
 use std::fmt;
 
-use hpurun_formats::trace::{STEPS, Sketch, Trace, TracedLayer, TracedStep};
-use hpurun_formats::{Error, Model, Precision, Result};
+use hpurun_core::trace::{STEPS, Sketch, Trace, TracedLayer, TracedStep};
+use hpurun_core::{Error, Model, Precision, Result};
 use serde::{Deserialize, Serialize};
 
 /// A tensor that is nearly nothing beside the whole model's is mostly rounding, so it is held against this

@@ -1,6 +1,6 @@
 //! The size to use: the fastest of those that are efficient enough and reach the target.
 
-use hpurun_formats::counted;
+use hpurun_core::counted;
 use serde::{Deserialize, Serialize};
 
 use super::{Measure, Point, Sample, Study, THROUGHPUT_MARK};

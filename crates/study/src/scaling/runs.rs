@@ -4,10 +4,10 @@
 use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 
-use hpurun_formats::engine::Timing;
-use hpurun_formats::files::Unreadable;
-use hpurun_formats::record::{LOGS_FOLDER, RESULT_FILE, RunRecord, Status};
-use hpurun_formats::{Device, Error, Result};
+use hpurun_core::engine::Timing;
+use hpurun_core::files::Unreadable;
+use hpurun_core::record::{LOGS_FOLDER, RESULT_FILE, RunRecord, Status};
+use hpurun_core::{Device, Error, Result};
 use serde::{Deserialize, Serialize};
 
 use crate::{Label, Metrics};

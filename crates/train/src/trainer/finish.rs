@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use hpurun_formats::engine::{Event, Finished, Test};
-use hpurun_formats::{Error, Result, counted, files};
+use hpurun_core::engine::{Event, Finished, Test};
+use hpurun_core::{Error, Result, counted, files};
 
 use super::{SAVED_MODEL_FILE, Session};
 use crate::{Engine, State, TorchFile, model, schedule};

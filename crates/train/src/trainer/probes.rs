@@ -2,9 +2,9 @@
 
 use std::time::Instant;
 
-use hpurun_formats::engine::Communication;
-use hpurun_formats::trace::{self, Sketch, Trace, TracedLayer, TracedStep};
-use hpurun_formats::{Error, Result, files};
+use hpurun_core::engine::Communication;
+use hpurun_core::trace::{self, Sketch, Trace, TracedLayer, TracedStep};
+use hpurun_core::{Error, Result, files};
 use sha2::{Digest, Sha256};
 
 use super::Session;

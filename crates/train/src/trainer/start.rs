@@ -5,8 +5,8 @@
 use std::path::Path;
 use std::time::Instant;
 
-use hpurun_formats::engine::{Assignment, Event};
-use hpurun_formats::{Device, Error, Mode, Result, counted};
+use hpurun_core::engine::{Assignment, Event};
+use hpurun_core::{Device, Error, Mode, Result, counted};
 
 use super::{Requests, SAVED_MODEL_FILE, Session};
 use crate::checkpoint::{Origin, Position, Store, digest};

@@ -1,8 +1,8 @@
 //! Scoring the test set. The engine gives logits, and the counting is done here, exactly.
 
+use hpurun_core::Result;
+use hpurun_core::engine::{Event, Test};
 use hpurun_data::CLASSES;
-use hpurun_formats::Result;
-use hpurun_formats::engine::{Event, Test};
 
 use super::Session;
 use crate::model::{self, Role};

@@ -1,7 +1,7 @@
 //! The flags of a study, and the command that each of its runs is.
 
 use clap::{Arg, value_parser};
-use hpurun_formats::{Error, Result};
+use hpurun_core::{Error, Result};
 use hpurun_node::Environment;
 use hpurun_study::scaling::{Scaling, Workload};
 

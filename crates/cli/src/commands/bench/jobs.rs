@@ -2,8 +2,9 @@
 
 use std::process::Stdio;
 
-use hpurun_formats::{Error, Result, counted};
-use hpurun_kube::{Kubectl, Site, status};
+use hpurun_core::{Error, Result, counted};
+use hpurun_job::Site;
+use hpurun_kube::{Kubectl, status};
 use hpurun_study::scaling::{Study, Workload};
 
 use super::Args;

@@ -10,9 +10,9 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use hpurun_check::{Line, Rule, Verdict};
-use hpurun_formats::engine::Event;
-use hpurun_formats::record::{RunRecord, Status};
-use hpurun_formats::{Error, Result, counted};
+use hpurun_core::engine::Event;
+use hpurun_core::record::{RunRecord, Status};
+use hpurun_core::{Error, Result, counted};
 use hpurun_launch::{
     FolderRequest, Job, Observer, Placement, Plan, RankPlan, Signals, Stream, Work, choose_device,
 };

@@ -3,7 +3,9 @@
 use std::path::PathBuf;
 
 use clap::value_parser;
-use hpurun_formats::{DataSource, Dataset, EngineKind, Error, Model, Precision, Result, TrainOptions};
+use hpurun_core::{
+    DataSource, Dataset, EngineKind, Error, Model, Precision, Result, TrainOptions, variables,
+};
 use hpurun_node::Environment;
 
 /// A batch of this many is the whole of MNIST, many times over.
@@ -25,7 +27,7 @@ pub struct TrainFlags {
     data_path: Option<PathBuf>,
 
     /// Download from this address; repeat it for more to try in turn
-    #[arg(long, value_name = "URL", env = "HPURUN_MIRRORS", value_delimiter = ',')]
+    #[arg(long, value_name = "URL", env = variables::MIRRORS, value_delimiter = ',')]
     mirror: Vec<String>,
 
     /// What runs the model

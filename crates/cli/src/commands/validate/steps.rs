@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use hpurun_formats::record::{self, RESULT_FILE, RunRecord};
-use hpurun_formats::{Device, Mode, files};
+use hpurun_core::record::{self, RESULT_FILE, RunRecord};
+use hpurun_core::{Device, Mode, files};
 use hpurun_study::comparison::{self, COMPARISON_FILE, Comparison, Verdict};
 
 const CARDS_OF_A_NODE: u32 = 8;
@@ -122,7 +122,7 @@ fn compared(out: &Path) -> Result<String, String> {
 }
 
 fn read<T: serde::de::DeserializeOwned>(path: &Path, format: u32) -> Result<T, String> {
-    files::read_json(path, format).map_err(|why| hpurun_formats::Error::from(why).message)
+    files::read_json(path, format).map_err(|why| hpurun_core::Error::from(why).message)
 }
 
 #[cfg(test)]

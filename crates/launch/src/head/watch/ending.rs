@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use hpurun_formats::record::{FORMAT, Failure, RunRecord, Status};
-use hpurun_formats::{Error, ErrorKind, Finding, Severity};
+use hpurun_core::record::{FORMAT, Failure, RunRecord, Status};
+use hpurun_core::{Error, ErrorKind, Finding, Severity};
 
 use super::Watch;
 use crate::head::training_log::TrainingLog;

@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use hpurun_formats::record::Failure;
-use hpurun_formats::{Error, Result};
+use hpurun_core::record::Failure;
+use hpurun_core::{Error, Result};
 
 use super::{Member, Phase, Watch};
 use crate::head::connections::Reception;

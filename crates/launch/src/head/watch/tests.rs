@@ -3,8 +3,8 @@
 use std::net::{TcpListener, TcpStream};
 use std::path::Path;
 
-use hpurun_formats::Topology;
-use hpurun_formats::record::{RankRecord, Status};
+use hpurun_core::Topology;
+use hpurun_core::record::{RankRecord, Status};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use serde_json::json;

@@ -1,0 +1,30 @@
+//! What all of hpurun shares: errors, findings, times, variables, and the data that its programs exchange and store.
+//! This crate knows no other part of hpurun.
+
+mod choices;
+mod duration;
+pub mod engine;
+mod error;
+pub mod files;
+mod finding;
+pub mod record;
+pub mod secrets;
+pub mod signals;
+pub mod text;
+mod topology;
+pub mod trace;
+mod training;
+pub mod variables;
+
+pub use choices::{Dataset, Device, EngineKind, Mode, Model, Precision};
+pub use duration::{parse_duration, parse_time_limit};
+pub use error::{Error, ErrorKind, Result};
+pub use finding::{Finding, Findings, Severity};
+pub use topology::Topology;
+pub use training::{DataSource, TrainOptions};
+
+/// A count with its noun: "1 rank", "8 ranks".
+pub fn counted(count: impl std::fmt::Display, noun: &str) -> String {
+    let count = count.to_string();
+    format!("{count} {noun}{}", if count == "1" { "" } else { "s" })
+}

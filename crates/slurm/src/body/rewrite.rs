@@ -1,0 +1,268 @@
+//! Rewrites a script in place, so that all that is not Slurm's stays as its author wrote it.
+
+use std::collections::BTreeMap;
+
+use hpurun_job::site::CardDevice;
+use hpurun_shell::{Arg, Script, Span, Step};
+
+use super::survey::{pipelines, tolerated};
+use super::{Outer, Rewriter};
+use crate::direct::{self, Direct};
+use crate::edits::Edits;
+use crate::launch::{self, Launch, Place, Reading};
+use crate::plumbing::{self, Reason};
+use crate::settings;
+
+/// How many scripts in quotes may lie inside each other.
+const MAX_NESTING: usize = 4;
+
+impl Rewriter<'_, '_> {
+    pub(super) fn rewrite(&mut self, script: &Script, outer: &Outer) -> (String, Option<Direct>) {
+        let line_ends: Vec<usize> = script.text.match_indices('\n').map(|(offset, _)| offset).collect();
+        let line_of = |step: &Step| {
+            outer.line.unwrap_or(1 + line_ends.partition_point(|end| *end < step.statement.span.start))
+        };
+        let mut variables = self.variables.clone();
+        variables.extend(&outer.place.variables);
+        let steps = script.steps(variables, &[]);
+        let (tolerated, pipelines) = (tolerated(script), pipelines(script));
+        let (mut edits, mut dropped, mut launches) = (Edits::default(), Vec::new(), Vec::new());
+        let (mut others, mut visible) = (Vec::new(), outer.place.visible);
+        for step in steps.iter().filter(|step| !step.substituted) {
+            let (line, span) = (line_of(step), &step.statement.span);
+            let output_is_used = pipelines.contains_key(&span.start) || *span != step.command.span;
+            match plumbing::reason(step) {
+                Some(Reason::Query) if output_is_used && lists_hosts(step) => {
+                    self.translate(step, line, &step.command.span, "job_hosts".into(), &mut edits);
+                    continue;
+                }
+                Some(reason) => {
+                    dropped.push((step, reason));
+                    continue;
+                }
+                None => {}
+            }
+            let place = Place {
+                allocation: self.allocation,
+                variables: step.named.clone(),
+                copies: outer.place.copies.clone(),
+                visible: self.chosen_gpus(step, line).unwrap_or(visible),
+                repeated: outer.place.repeated || step.repeated || step.in_function,
+                background: outer.place.background || step.statement.background,
+            };
+            if step.command.declares || step.args.is_empty() {
+                visible = place.visible;
+            }
+            let tolerated = outer.tolerated || tolerated.contains(&span.start);
+            match launch::read(&step.args, &place) {
+                Reading::Launch(launch) => {
+                    self.check(&launch, &place, line);
+                    let (call, text) = self.call(step, &launch, tolerated);
+                    edits.replace(&call, text);
+                    launches.push((span.start, launch));
+                }
+                Reading::Inline(launch, text) => {
+                    let copies =
+                        if launch.replaced.is_empty() { place.copies.clone() } else { launch.ranks.clone() };
+                    let place = Place { copies, ..place };
+                    let inner = Outer { line: Some(line), depth: outer.depth + 1, tolerated, place };
+                    self.inline(script, step, &launch, &text, &inner, &mut edits);
+                }
+                Reading::Refused(message, fix) => {
+                    self.widest = self.widest.max(Some((self.allocation.cards, line)));
+                    self.notes.error("unsupported", line, message, fix);
+                }
+                Reading::Other => others.push(step),
+            }
+        }
+
+        let mut replaced = edits.spans();
+        replaced.extend(dropped.iter().map(|(step, _)| step.statement.span.clone()));
+        replaced.sort_by_key(|span| span.start);
+        let mut added = edits.added();
+        // A rank's own shell expands what is in single quotes.
+        for arg in launches.iter().flat_map(|(_, launch)| &launch.rest) {
+            added.extend([&arg.text, " "]);
+        }
+        dropped.extend(
+            plumbing::rendezvous(script, &steps, self.for_gaudi(), &replaced, &added)
+                .into_iter()
+                .map(|index| (&steps[index], Reason::Rendezvous)),
+        );
+        for (step, reason) in &dropped {
+            self.report(step, *reason, line_of(step), script);
+            let span = pipelines.get(&step.statement.span.start).unwrap_or(&step.statement.span);
+            edits.replace(span, stand_in(script, span));
+        }
+        for step in
+            others.into_iter().filter(|step| !edits.covers(step.statement.span.start)).collect::<Vec<_>>()
+        {
+            self.keep(step, line_of(step), &mut edits);
+        }
+        for step in steps.iter().filter(|step| step.substituted) {
+            self.substitution(step, line_of(step), &pipelines, script, &mut edits);
+        }
+        let direct = direct::find(script, &steps, &edits, launches, self.allocation);
+        (edits.apply(&script.text), direct)
+    }
+
+    pub(super) fn for_gaudi(&self) -> bool {
+        self.surroundings.site.cards.device == CardDevice::Hpu
+    }
+
+    /// Converts a script in quotes, and puts it in the place of the command that holds it.
+    fn inline(
+        &mut self,
+        script: &Script,
+        step: &Step,
+        launch: &Launch,
+        text: &str,
+        inner: &Outer,
+        edits: &mut Edits,
+    ) {
+        let line = inner.line.unwrap_or(1);
+        let Some(parsed) = Script::parse(text).ok().filter(|_| inner.depth <= MAX_NESTING) else {
+            let fix = "write its commands in the body itself";
+            return self.notes.error("unreadable", line, "the script in quotes here cannot be read", fix);
+        };
+        let (text, _) = self.rewrite(&parsed, inner);
+        if text == parsed.text && launch.replaced.is_empty() && launch.losses.is_empty() {
+            return;
+        }
+        self.report_losses(launch, line);
+        let written =
+            step.command.assignments.iter().map(|assignment| script.text[assignment.span.clone()].into());
+        let exports = written.chain(launch.variables.iter().map(Arg::as_assignment));
+        let exports: String = exports.map(|assignment: String| format!("export {assignment}\n")).collect();
+        let (open, close) = if step.name() == "eval" { ('{', '}') } else { ('(', ')') };
+        edits.replace(&step.command.span, format!("{open}\n{exports}{text}{close}"));
+    }
+
+    /// The span from the first launcher up to the program, and the call that replaces it.
+    fn call(&self, step: &Step, launch: &Launch, tolerated: bool) -> (Span, String) {
+        let first = step.args.len() - launch.rest.len();
+        // Arguments that come out of the same variable as the launcher have to be written out.
+        let shared = first
+            .checked_sub(1)
+            .map_or(0, |last| launch.rest.iter().take_while(|arg| arg.word == step.args[last].word).count());
+        let mut words: Vec<String> = launch.variables.iter().map(Arg::as_assignment).collect();
+        words.push(match step.command.literal(0) {
+            Some("exec") => "last_launch".into(),
+            _ if tolerated => "try_launch".into(),
+            _ => "must_launch".into(),
+        });
+        words.extend(launch.rank_option(self.allocation));
+        words.extend(launch.lead.iter().map(|word| Arg::literal(word).source()));
+        words.extend(launch.rest[..shared].iter().map(Arg::source));
+        let timed = step.command.literal(0) == Some("time")
+            && launch.variables.is_empty()
+            && step.command.assignments.is_empty();
+        let start = step.args[0].word.start;
+        let (end, gap) = match first.checked_sub(1) {
+            Some(last) => (step.args[last].word.end, ""),
+            None => (start, " "),
+        };
+        (start..end, format!("{}{}{gap}", if timed { "time " } else { "" }, words.join(" ")))
+    }
+
+    /// A command that stays as it is.
+    fn keep(&mut self, step: &Step, line: usize, edits: &mut Edits) {
+        self.check_kept(step, line);
+        self.check_search_paths(step, line);
+        for assignment in
+            step.command.assignments.iter().filter(|assignment| assignment.name == "MASTER_ADDR")
+        {
+            edits.replace(&assignment.span, "MASTER_ADDR=$(first_host)".into());
+            self.notes.note("translated", line, "MASTER_ADDR becomes the host of rank 0", "nothing to do");
+        }
+        match (step.name(), step.program().get(1).and_then(Arg::known)) {
+            ("cd", Some(folder)) if folder.starts_with('/') => {
+                settings::check_mounted(folder, line, self.surroundings.site, self.notes)
+            }
+            ("pip" | "pip3", Some("install")) if self.allocation.pods > 1 => {
+                let fix = "install into a folder on a volume with --target and export PYTHONPATH, or use an image that has the packages";
+                self.notes.warning(
+                    "on-launcher",
+                    line,
+                    "this installs on the launcher only, and the ranks run on the workers",
+                    fix,
+                );
+            }
+            ("" | "export" | "set" | "cd" | "echo" | "declare", _) => {}
+            _ => self.first_kept = self.first_kept.or(Some(line)),
+        }
+    }
+
+    /// Slurm's and NVIDIA's commands inside `$(...)` get stand-ins, as their output is wanted.
+    fn substitution(
+        &mut self,
+        step: &Step,
+        line: usize,
+        pipelines: &BTreeMap<usize, Span>,
+        script: &Script,
+        edits: &mut Edits,
+    ) {
+        let own = &step.statement.span;
+        let whole = pipelines.get(&own.start).unwrap_or(own);
+        let mentions = |part: &str| script.text[whole.clone()].contains(part);
+        let counted = plumbing::count(&script.text[whole.clone()], self.allocation);
+        let (span, text) = match (plumbing::reason(step), counted) {
+            _ if edits.covers(own.start) => return,
+            (Some(Reason::Query), _) if lists_hosts(step) => (own, "job_hosts".into()),
+            (reason, Some(count)) if reason.is_some() || step.name().starts_with("python") => {
+                (whole, format!("echo {count}"))
+            }
+            (None, _) if step.name() == "srun" && mentions("hostname") => (own, "first_host".into()),
+            // Slurm runs the script on the host of rank 0, and an MPIJob does not.
+            (None, _) if step.name() == "hostname" && self.allocation.pods > 1 => (own, "first_host".into()),
+            (None, _) if step.name() != "srun" => {
+                if launch::starts_ranks(step) {
+                    let message = format!("`{}` is not converted inside `$(...)`", step.name());
+                    self.notes.warning(
+                        "not-read",
+                        line,
+                        message,
+                        "make it a command of its own that writes to a file",
+                    );
+                }
+                return;
+            }
+            _ => {
+                self.notes.warning(
+                    "dropped",
+                    line,
+                    format!("`{}` is dropped, so its output is empty", step.name()),
+                    "set the value in another way",
+                );
+                return edits.replace(own, ":".into());
+            }
+        };
+        self.translate(step, line, span, text, edits);
+    }
+
+    fn translate(&mut self, step: &Step, line: usize, span: &Span, text: String, edits: &mut Edits) {
+        self.notes.note("translated", line, format!("`{}` becomes `{text}`", step.name()), "nothing to do");
+        edits.replace(span, text);
+    }
+}
+
+fn lists_hosts(step: &Step) -> bool {
+    step.name() == "scontrol" && step.args.iter().any(|arg| arg.text.starts_with("hostname"))
+}
+
+/// A comment where the statement has its lines to itself at the top level, and elsewhere a command that does nothing.
+fn stand_in(script: &Script, span: &Span) -> String {
+    let top_level = script
+        .statements
+        .binary_search_by_key(&span.start, |statement| statement.span.start)
+        .is_ok_and(|index| script.statements[index].span == *span);
+    let after = script.text[span.end..].trim_start_matches([' ', '\t']);
+    if top_level && after.starts_with(['\n', '#']) {
+        format!("# dropped: {}", script.text[span.clone()].replace('\n', "\n# "))
+    } else if after.starts_with('&') && after.lines().take(2).any(|line| line.contains("$!")) {
+        // A monitor that the script stops later has to be there until then.
+        "tail --pid=$$ -f /dev/null".into()
+    } else {
+        ":".into()
+    }
+}

@@ -1,0 +1,166 @@
+//! The script that a converted body runs in, and the variables that it finds there.
+
+use hpurun_job::{Job, Secret, Site};
+use hpurun_shell::{Arg, Variables};
+
+use crate::Submission;
+use crate::allocation::Allocation;
+use crate::body::Body;
+use crate::settings::Settings;
+
+const SUPERVISOR: &str = include_str!("shell/supervisor.sh");
+const HOSTS: &str = include_str!("shell/hosts.sh");
+/// Set by bash, the image or the script's own first lines.
+const ALWAYS_SET: &str = "0 PATH PWD OLDPWD RANDOM SECONDS HOSTNAME PYTHONPATH LD_LIBRARY_PATH PIPESTATUS LINENO IFS UID PPID \
+    OPTARG OPTIND REPLY HOME USER SLURM_JOB_ID";
+/// Open MPI takes the first two as signs of a real Slurm, so none of these is exported.
+const UNEXPORTED: [(&str, &str); 7] = [
+    ("SLURM_JOBID", "$SLURM_JOB_ID"),
+    ("SLURM_NODELIST", "$(job_hosts | paste -sd,)"),
+    ("SLURM_JOB_NODELIST", "$(job_hosts | paste -sd,)"),
+    ("SLURM_LAUNCH_NODE_IPADDR", "$(first_host)"),
+    ("SLURMD_NODENAME", "$(first_host | sed \"s/^127.0.0.1$/$HOSTNAME/\")"),
+    ("SLURM_TMPDIR", "/scratch"),
+    ("TMPDIR", "${TMPDIR:-/scratch}"),
+];
+
+/// All that a body is converted with, apart from its allocation.
+pub struct Surroundings<'a> {
+    pub submission: &'a Submission<'a>,
+    pub site: &'a Site,
+    pub settings: Settings,
+    /// Slurm's variables whose values are known beforehand, which every job exports.
+    pub variables: Vec<(&'static str, String)>,
+    /// The shell's options.
+    pub options: Vec<String>,
+}
+
+impl Surroundings<'_> {
+    /// Those that are set only for a script that reads them.
+    fn on_demand(&self, allocation: &Allocation) -> Vec<(&'static str, String)> {
+        let mut variables: Vec<_> =
+            allocation.rare_variables().map(|(name, count)| (name, count.to_string())).into();
+        let gpus =
+            Vec::from_iter((0..allocation.cards_per_node().min(1024)).map(|gpu| gpu.to_string())).join(",");
+        variables.extend([
+            ("CUDA_VISIBLE_DEVICES", gpus.clone()),
+            ("SLURM_JOB_GPUS", gpus),
+            ("HOME", self.site.storage.home.clone()),
+            ("USER", self.site.user.clone().unwrap_or_default()),
+        ]);
+        variables
+    }
+
+    pub fn known_variables(&self, allocation: &Allocation, job: &Job) -> Variables {
+        let mut known = Variables::default();
+        // These have values, so `${NAME:-default}` is not the default.
+        let at_run_time = ALWAYS_SET.split(' ').chain(UNEXPORTED.map(|(name, _)| name));
+        at_run_time.for_each(|name| known.set(name, None));
+        self.array_variables().iter().for_each(|(name, _)| known.set(name, None));
+        for (name, value) in self.variables.iter().chain(&self.on_demand(allocation)) {
+            known.set(name, Some(value));
+        }
+        job.env.iter().for_each(|(name, value)| known.set(name, Some(value)));
+        (1..)
+            .zip(self.submission.arguments)
+            .for_each(|(number, value): (u32, _)| known.set(&number.to_string(), Some(value)));
+        known
+    }
+
+    pub fn provides(&self, name: &str, allocation: &Allocation, job: &Job) -> bool {
+        let slurm =
+            self.variables.iter().cloned().chain(self.on_demand(allocation)).chain(self.array_variables());
+        slurm
+            .map(|(name, _)| name)
+            .chain(ALWAYS_SET.split(' '))
+            .chain(UNEXPORTED.map(|(name, _)| name))
+            .any(|provided| provided == name)
+            || name.starts_with("BASH")
+            || job.env.contains_key(name)
+            || job
+                .secrets
+                .iter()
+                .any(|secret| matches!(secret, Secret::Key { variable, .. } if variable == name))
+            || name.parse().is_ok_and(|number: usize| number <= self.submission.arguments.len())
+    }
+
+    /// As shell source, in the order in which they must be set.
+    fn array_variables(&self) -> Vec<(&'static str, String)> {
+        let indices = &self.settings.indices;
+        let Some((first, last)) = indices.first().zip(indices.last()) else { return Vec::new() };
+        let step = indices.get(1).map_or(1, |second| second - first);
+        let id = match indices.windows(2).all(|pair| pair[1] - pair[0] == step) {
+            true => format!("$(({first} + {step} * JOB_COMPLETION_INDEX))"),
+            false => {
+                let list: Vec<_> = indices.iter().map(u32::to_string).collect();
+                format!("$(ids=({}); echo \"${{ids[JOB_COMPLETION_INDEX]}}\")", list.join(" "))
+            }
+        };
+        vec![
+            ("SLURM_ARRAY_JOB_ID", "$SLURM_JOB_ID".into()),
+            ("SLURM_JOB_ID", "$((SLURM_JOB_ID + JOB_COMPLETION_INDEX))".into()),
+            ("SLURM_ARRAY_TASK_ID", id),
+            ("SLURM_ARRAY_TASK_COUNT", indices.len().to_string()),
+            ("SLURM_ARRAY_TASK_MIN", first.to_string()),
+            ("SLURM_ARRAY_TASK_MAX", last.to_string()),
+            ("SLURM_ARRAY_TASK_STEP", step.to_string()),
+        ]
+    }
+}
+
+pub fn write(body: &Body, surroundings: &Surroundings, allocation: &Allocation) -> String {
+    let quoted = |text: &str| Arg::literal(text).source();
+    let stop = match &surroundings.settings.signal {
+        None => "kill -TERM $script $(running)".into(),
+        Some(signal) if signal.to_script => format!("kill -{} $script", signal.name),
+        Some(signal) => format!("kill -{} $(running)", signal.name),
+    };
+    let mut lines = vec![SUPERVISOR.replace("@STOP@", &stop)];
+    let reads = |name: &str| body.free.contains_key(name);
+    let unexported: Vec<_> = UNEXPORTED
+        .iter()
+        .filter(|(name, _)| reads(name))
+        .map(|(name, value)| format!("{name}={value}"))
+        .collect();
+    if unexported
+        .iter()
+        .chain([&body.text])
+        .any(|text| text.contains("job_hosts") || text.contains("first_host"))
+    {
+        lines.push(HOSTS.into());
+    }
+    lines.push("# Slurm's variables. The job's number comes from its UID.".into());
+    lines.push("export SLURM_JOB_ID=$((16#$(printf %.7s \"${JOB_UID:-1}\")))".into());
+    lines.extend(
+        surroundings.array_variables().iter().map(|(name, source)| format!("export {name}={source}")),
+    );
+    lines.extend(
+        surroundings.variables.iter().map(|(name, value)| format!("export {name}={}", quoted(value))),
+    );
+    for (name, value) in surroundings.on_demand(allocation).into_iter().filter(|(name, _)| {
+        reads(name)
+            || *name == "HOME" && body.text.lines().any(|line| line.contains('~') && !line.starts_with('#'))
+    }) {
+        lines.push(format!(
+            "{}{name}={}",
+            if ["HOME", "USER"].contains(&name) { "export " } else { "" },
+            quoted(&value)
+        ));
+    }
+    lines.extend(unexported);
+    lines.extend(surroundings.options.iter().map(|option| format!("set {option}")));
+    if !surroundings.submission.arguments.is_empty() {
+        lines.push(format!(
+            "set -- {}",
+            Vec::from_iter(surroundings.submission.arguments.iter().map(|word| quoted(word))).join(" ")
+        ));
+    }
+    let mut in_header = true;
+    let original = body.text.lines().filter(|line| {
+        in_header &= line.trim().is_empty() || line.starts_with('#');
+        !(in_header && (line.starts_with("#SBATCH") || line.starts_with("#!")))
+    });
+    lines.push("\n# The body of the sbatch file.".into());
+    lines.extend(original.skip_while(|line| line.is_empty()).map(String::from));
+    lines.join("\n").trim_end().to_owned() + "\n"
+}

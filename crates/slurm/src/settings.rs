@@ -1,0 +1,290 @@
+//! The header's options other than its size.
+
+use std::path::{Component, Path, PathBuf};
+
+use hpurun_job::{Array, Job, Site};
+
+use crate::allocation::{self, Allocation};
+use crate::header::{Directive, Header};
+use crate::notes::Notes;
+use crate::values::{self, Signal};
+
+/// Slurm requeues without limit, and only after a node's failure or preemption. Kubernetes retries any failure.
+const RETRIES_FOR_REQUEUE: u32 = 3;
+const MAPPABLE: [&str; 8] =
+    ["partition", "qos", "account", "constraint", "reservation", "dependency", "mail-type", "mail-user"];
+
+/// What only a script can carry out.
+#[derive(Default)]
+pub struct Settings {
+    /// The array's indices.
+    pub indices: Vec<u32>,
+    /// What SIGTERM is turned into.
+    pub signal: Option<Signal>,
+}
+
+/// Applies the profile's `[slurm.OPTION.VALUE]` tables.
+pub fn map_through_profile(header: &mut Header, site: &mut Site, notes: &mut Notes) {
+    for (kind, line) in
+        allocation::gpu_types(header).into_iter().filter(|(kind, _)| !allocation::is_slice(kind))
+    {
+        if !site.apply_slurm_option("gpu-type", &kind) {
+            let fix = "pass --generation to choose the cards, or map the type in a site profile";
+            notes.note("not-mapped", line, format!("the GPU type `{kind}` is dropped"), fix);
+        }
+    }
+    for name in MAPPABLE {
+        let Some(Directive { value, line, .. }) = header.take(name) else { continue };
+        if value.split([',', '|']).any(|choice| site.apply_slurm_option(name, choice)) {
+            continue;
+        }
+        let message = format!("--{name}={value} is dropped, as the profile of {} does not map it", site.name);
+        let wait = "`hpurun submit --wait` ends when the job does";
+        match name {
+            "dependency" => notes.warning(
+                "not-mapped",
+                line,
+                format!("{message}, so the job starts at once"),
+                format!("{wait}, so chain two of them with &&"),
+            ),
+            "mail-type" | "mail-user" => notes.note(
+                "not-mapped",
+                line,
+                message,
+                format!("{wait}, and `hpurun status` shows how it went"),
+            ),
+            _ => notes.note(
+                "not-mapped",
+                line,
+                message,
+                format!("if the site has a counterpart, add [slurm.{name}.{value:?}] to a site profile"),
+            ),
+        }
+    }
+}
+
+pub fn apply(
+    header: &mut Header,
+    slurm_name: &str,
+    allocation: &Allocation,
+    job: &mut Job,
+    site: &mut Site,
+    notes: &mut Notes,
+) -> Settings {
+    let mut settings = Settings::default();
+    match header.parse("time", values::time, "02:00:00", notes) {
+        Some((time, _)) if !time.is_zero() => job.time = time,
+        none => {
+            let message = format!(
+                "the header has no time limit, so the profile's {} minutes apply",
+                job.time.as_secs() / 60
+            );
+            notes.warning(
+                "no-time-limit",
+                none.map_or(1, |(_, line)| line),
+                message,
+                "pass --time, as in --time 2d",
+            );
+        }
+    }
+    if let Some(((indices, limit), line)) =
+        header.parse("array", values::array, "0-15%4, with at most 100000 tasks", notes)
+    {
+        if allocation.pods > 1 {
+            notes.error(
+                "unsupported",
+                line,
+                "an array cannot hold jobs of several nodes",
+                "submit each task by itself, or make a task fit one node",
+            );
+        }
+        let size = indices.len() as u32;
+        job.array = Some(Array { size, parallelism: limit.unwrap_or(size).min(size) });
+        settings.indices = indices;
+    }
+    if let Some((hosts, line)) = header.parse("exclude", values::hosts, "node[01-04],node09", notes) {
+        notes.note(
+            "translated",
+            line,
+            "the job avoids the nodes of these names, if this cluster has them",
+            "`kubectl get nodes` lists its names",
+        );
+        job.avoid_nodes.extend(hosts);
+    }
+    if let Some((signal, line)) = header.parse("signal", values::signal, "USR1@120", notes) {
+        job.grace = signal.ahead;
+        let seconds = signal.ahead.as_secs();
+        if signal.to_script || signal.reaches_ranks() {
+            let message = format!(
+                "SIG{} comes at the time limit, or when the job is cancelled, and the job has {seconds} s more",
+                signal.name
+            );
+            notes.note("translated", line, message, "nothing to do");
+            settings.signal = Some(signal).filter(|signal| signal.to_script || signal.name != "TERM");
+        } else {
+            let message =
+                format!("ranks cannot be sent SIG{}, so they get SIGTERM, and then {seconds} s", signal.name);
+            notes.warning("not-translated", line, message, "have the program save on SIGTERM or SIGUSR1");
+        }
+    }
+    match header.take_last(&["requeue", "no-requeue"]) {
+        Some(Directive { name: "requeue", line, .. }) => {
+            job.retries = RETRIES_FOR_REQUEUE;
+            let message = format!(
+                "the job starts again up to {RETRIES_FOR_REQUEUE} times, after a failure of any kind"
+            );
+            notes.note("translated", line, message, "pass --retries for another number");
+        }
+        Some(_) => job.retries = 0,
+        None => {}
+    }
+    if let Some(Directive { value, line, .. }) = header.take("chdir") {
+        let folder = resolve(job.working_dir.as_ref().unwrap_or(&site.storage.home), &value);
+        check_mounted(&folder, line, site, notes);
+        job.working_dir = Some(folder);
+    }
+    if let Some(directive) = header.take("export") {
+        export(&directive, job, notes);
+    }
+    output(header, slurm_name, job, site, notes);
+    settings
+}
+
+/// `path` as seen from `base`, without `.` and `..`.
+pub fn resolve(base: &str, path: &str) -> String {
+    let mut resolved = PathBuf::new();
+    for part in Path::new(base).join(path).components() {
+        match part {
+            Component::ParentDir => drop(resolved.pop()),
+            _ => resolved.push(part),
+        }
+    }
+    resolved.to_string_lossy().into_owned()
+}
+
+pub fn check_mounted(folder: &str, line: usize, site: &Site, notes: &mut Notes) {
+    if site.volume_of(folder).is_none() && folder != "/scratch" && folder != "/tmp" {
+        notes.warning(
+            "not-mounted",
+            line,
+            format!("Pods do not mount {folder}"),
+            "change it to the folder's place on this cluster, or pass --mount",
+        );
+    }
+}
+
+fn export(directive: &Directive, job: &mut Job, notes: &mut Notes) {
+    let line = directive.line;
+    for entry in directive.value.split(',') {
+        match entry.split_once('=') {
+            Some((name, value)) => drop(job.env.insert(name.into(), value.into())),
+            None if ["NONE", "NIL"].contains(&entry.to_uppercase().as_str())
+                || job.env.contains_key(entry) => {}
+            None if entry.eq_ignore_ascii_case("ALL") => {
+                let message = "this shell's variables are not copied, since the job has its image's";
+                notes.note(
+                    "not-translated",
+                    line,
+                    message,
+                    "pass --env NAME for each one that the job needs",
+                );
+            }
+            None => {
+                let message = format!(
+                    "{entry} is not copied from this shell, as its value would stand in the manifest"
+                );
+                notes.warning(
+                    "not-translated",
+                    line,
+                    message,
+                    format!("pass --env {entry}, or --secret for a token"),
+                );
+            }
+        }
+    }
+}
+
+/// The run folder, which has a log for each rank, is put where the output file was.
+fn output(header: &mut Header, slurm_name: &str, job: &Job, site: &mut Site, notes: &mut Notes) {
+    let (out, error) = (header.take("output"), header.take("error"));
+    let pattern = out.as_ref().or(error.as_ref()).map(|directive| directive.value.as_str());
+    if let Some(pattern) = pattern.filter(|pattern| !["none", "/dev/null"].contains(pattern)) {
+        // A backslash anywhere turns the replacements off.
+        let user = site.user.as_deref().unwrap_or_default();
+        let expand = |part: &str| part.replace("%x", slurm_name).replace("%u", user).replace('%', "\0");
+        let path = if pattern.contains('\\') {
+            pattern.replace('\\', "")
+        } else {
+            pattern.split("%%").map(expand).collect::<Vec<_>>().join("%")
+        };
+        let fixed = path.split('\0').next().unwrap_or_default();
+        let folder = resolve(
+            job.working_dir.as_ref().unwrap_or(&site.storage.home),
+            &fixed[..fixed.rfind('/').map_or(0, |slash| slash + 1)],
+        );
+        if site.volume_of(&folder).is_some_and(|volume| !volume.read_only) {
+            site.storage.runs = folder;
+        }
+    }
+    for Directive { name, line, .. } in out.into_iter().chain(error) {
+        let message = format!(
+            "in place of the --{name} file, each rank has a log under {}/{}-JOB_UID",
+            site.storage.runs, job.name
+        );
+        notes.note("translated", line, message, "`hpurun logs -f NAME` shows all output as it comes");
+    }
+}
+
+pub fn report_the_rest(header: &Header, notes: &mut Notes) {
+    for Directive { name, line, .. } in &header.directives {
+        let message = format!("--{name} is dropped");
+        match *name {
+            "exclusive" => notes.note(
+                "not-translated",
+                *line,
+                message,
+                "a job with all cards of a node has that node to itself",
+            ),
+            "tmp" => notes.note("not-translated", *line, message, "each Pod has a local disk at /scratch"),
+            "wait" | "test-only" => {
+                notes.warning("not-translated", *line, message, "`hpurun submit` has --wait and --dry-run")
+            }
+            "begin" | "hold" | "deadline" => {
+                notes.warning("not-translated", *line, message, "submit the job when it should start")
+            }
+            "nodelist" | "nodefile" => notes.warning(
+                "not-translated",
+                *line,
+                message,
+                "pass --generation or --exclude to steer the job",
+            ),
+            "input" => {
+                notes.warning("not-translated", *line, message, "redirect the file in the script, with <")
+            }
+            "export-file" | "get-user-env" => notes.warning(
+                "not-translated",
+                *line,
+                message,
+                "pass --env NAME for each variable that the job needs",
+            ),
+            "container" => notes.warning("not-translated", *line, message, "pass --image"),
+            "wrap" => {
+                notes.warning("not-translated", *line, message, "put the command in the body of the file")
+            }
+            "ntasks-per-socket" | "ntasks-per-core" | "mincpus" => {
+                notes.warning(
+                    "not-translated",
+                    *line,
+                    message,
+                    "state the size with --ntasks-per-node and --cpus-per-task",
+                );
+            }
+            _ => notes.note(
+                "not-translated",
+                *line,
+                message,
+                "nothing to do: Kubernetes places the job, and hpurun binds each rank near its card",
+            ),
+        }
+    }
+}
