@@ -95,7 +95,7 @@ def test_every_site_setting_is_described(hpurun, tmp_path, table):
     (tmp_path / "site.toml").write_text(f'extends = "voyager"\n{f"{table}.no_such".lstrip(".")} = 1\n')
     refusal = hpurun("manifest", "--site=site.toml", "--cards=0", "--", "check", code=2).stderr
     settings = set(re.findall(r"`(\w+)`", refusal.split("expected")[1]))
-    assert settings and settings - names_in_code_font(DOCS / "site-profile.md") == set()
+    assert settings and settings - names_in_code_font(DOCS / "reference/site-profile.md") == set()
 
 
 def test_every_field_of_a_run_folder_is_described(hpurun, tmp_path):

@@ -17,7 +17,7 @@ def test_the_tutorials_port_is_the_tools_output(hpurun, tmp_path):
     assert ported == (TUTORIALS / "mnist_hpu.py").read_text()
     assert {finding["severity"] for finding in port["findings"]} == {"note"}
     assert port["mode"] == "auto"
-    prelude = (ROOT / "docs/port.md").read_text().split("```python\n")[1].split("```")[0]
+    prelude = (ROOT / "docs/commands/port.md").read_text().split("```python\n")[1].split("```")[0]
     assert prelude in ported
 
 

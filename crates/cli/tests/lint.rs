@@ -29,7 +29,7 @@ fn the_manual_shows_what_is_printed() {
     let (code, stdout, stderr) = lint(&["job.yaml"]);
     assert_eq!(code, Some(1));
     let shown = format!("$ hpurun lint job.yaml\n{stdout}{stderr}```");
-    assert!(include_str!("../../../docs/lint.md").contains(&shown), "{shown}");
+    assert!(include_str!("../../../docs/commands/lint.md").contains(&shown), "{shown}");
 }
 
 #[test]

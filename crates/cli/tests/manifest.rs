@@ -162,7 +162,7 @@ fn the_job_starts_here_only_if_pods_mount_this_folder() {
 #[test]
 fn every_profile_in_the_docs_makes_a_manifest() {
     let login = Login::new();
-    let page = include_str!("../../../docs/site-profile.md");
+    let page = include_str!("../../../docs/reference/site-profile.md");
     let profiles: Vec<_> =
         page.split("```toml").skip(1).filter_map(|rest| rest.split("```").next()).collect();
     assert_eq!(profiles.len(), 3);

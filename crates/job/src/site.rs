@@ -280,7 +280,7 @@ impl Site {
     pub fn parse(text: &str, origin: &str) -> Result<Self> {
         let invalid = |problem: String| {
             Error::usage(format!("site profile {origin}: {}", problem.trim_end())).fix(
-                "see docs/site-profile.md; start with `extends = \"voyager\"` to change only a few settings",
+                "see docs/reference/site-profile.md; start with `extends = \"voyager\"` to change only a few settings",
             )
         };
         let table = |text: &str| text.parse::<Table>().map_err(|error| invalid(error.to_string()));
@@ -352,7 +352,7 @@ impl Site {
             let message = format!("the profile does not say how {} labels its {generation} nodes", self.name);
             return Err(Error::usage(message).fix(format!(
                 "find the label with `kubectl get nodes --show-labels`, and set nodes.{generation}.selector in \
-                 a profile of your own (docs/site-profile.md)"
+                 a profile of your own (docs/reference/site-profile.md)"
             )));
         }
         Ok(node)

@@ -140,7 +140,7 @@ impl From<Refusal> for Error {
             ("exceeded quota", "ask for less, or wait for your other jobs to end (`hpurun status`)"),
             (
                 "violates PodSecurity",
-                "the namespace forbids this; see docs/site-profile.md for `claim` and `run_as`",
+                "the namespace forbids this; see docs/reference/site-profile.md for `claim` and `run_as`",
             ),
             ("namespaces \"", whose),
             ("service account", whose),

@@ -224,7 +224,7 @@ fn a_notebook_on_one_line_or_in_another_language() {
 
 #[test]
 fn the_manual_has_the_rule_table() {
-    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../docs/port.md");
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../docs/commands/port.md");
     let manual = fs::read_to_string(&path).unwrap();
     let (above, rest) = manual.split_once("| Rule |").unwrap();
     let expected = format!("{above}{}\n{}", hpurun_port::rule_table(), rest.split_once("\n\n").unwrap().1);

@@ -101,7 +101,7 @@ fn bombs_and_oversized_files_are_refused() {
 
 #[test]
 fn the_manual_lists_the_rules() {
-    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/lint.md");
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/commands/lint.md");
     let manual = std::fs::read_to_string(path).unwrap();
     let heading = "| Rule | Severity | Finds |\n|---|---|---|\n";
     let (before, rest) = manual.split_once(heading).unwrap();
