@@ -1,6 +1,7 @@
 //! A job as its owner thinks of it, with nothing of Kubernetes' layout.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -104,6 +105,26 @@ pub struct Array {
     pub parallelism: u32,
 }
 
+impl FromStr for Array {
+    type Err = String;
+
+    /// Parses `N` or `N%LIMIT`.
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (size, limit) = text.split_once('%').unwrap_or((text, text));
+        let count = |text: &str| text.parse().map_err(|_| "expected a count such as 10, or 10%2".to_owned());
+        Ok(Self { size: count(size)?, parallelism: count(limit)? })
+    }
+}
+
+impl fmt::Display for Array {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.size == self.parallelism {
+            true => write!(formatter, "{}", self.size),
+            false => write!(formatter, "{}%{}", self.size, self.parallelism),
+        }
+    }
+}
+
 /// Variables from a Kubernetes Secret.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 #[serde(try_from = "String")]
@@ -129,6 +150,15 @@ impl FromStr for Secret {
         // The text is not repeated, in case it is the secret value itself.
         let (secret, key) = source.split_once('/').ok_or("expected SECRET or VARIABLE=SECRET/KEY")?;
         Ok(Self::Key { variable: variable.into(), secret: secret.into(), key: key.into() })
+    }
+}
+
+impl fmt::Display for Secret {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Whole(secret) => formatter.write_str(secret),
+            Self::Key { variable, secret, key } => write!(formatter, "{variable}={secret}/{key}"),
+        }
     }
 }
 

@@ -2,11 +2,11 @@
 //! cluster is like.
 
 mod job;
-pub mod names;
+mod names;
 mod quantity;
 pub mod site;
 
 pub use job::{Array, Job, Script, Secret, Task};
-pub use names::{is_object_name, name_from};
-pub use quantity::{Bytes, Cpus};
+pub use names::{MAX_LABEL_LENGTH, is_dns_label, is_object_name, name_from};
+pub use quantity::{Bytes, Cpus, parse_quantity};
 pub use site::Site;

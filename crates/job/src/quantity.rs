@@ -3,7 +3,6 @@
 use std::fmt;
 use std::str::FromStr;
 
-use kube_quantity::ParsedQuantity;
 use serde::Deserialize;
 
 /// An amount of memory.
@@ -36,7 +35,7 @@ impl FromStr for Bytes {
 
     fn from_str(text: &str) -> Result<Self, String> {
         // The lower bound catches a forgotten unit, and `m`, which means thousandths.
-        number(text)
+        parse_quantity(text)
             .filter(|bytes| (1e6..1e18).contains(bytes))
             .map(|bytes| Self(bytes.round() as u64))
             .ok_or_else(|| format!("{text:?} is not an amount of memory such as 64Gi, 500Mi or 32G"))
@@ -97,7 +96,9 @@ impl FromStr for Cpus {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        number(text).ok_or_else(|| format!("{text:?} is not a number of CPUs such as 12 or 0.5"))?.try_into()
+        parse_quantity(text)
+            .ok_or_else(|| format!("{text:?} is not a number of CPUs such as 12 or 0.5"))?
+            .try_into()
     }
 }
 
@@ -110,8 +111,20 @@ impl fmt::Display for Cpus {
     }
 }
 
-fn number(text: &str) -> Option<f64> {
-    ParsedQuantity::try_from(text).ok()?.to_bytes_f64()
+/// The value of a Kubernetes quantity such as `500m`, `32Gi` or `1e9`.
+pub fn parse_quantity(text: &str) -> Option<f64> {
+    let (number, suffix) =
+        text.split_at(text.find(|c: char| !c.is_ascii_digit() && !"+-.".contains(c)).unwrap_or(text.len()));
+    let power =
+        |suffixes: &[&str]| suffixes.iter().position(|known| *known == suffix).map(|power| power as i32);
+    let binary = power(&["", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei"]).map(|power| 1024_f64.powi(power));
+    let decimal = power(&["n", "u", "m", "", "k", "M", "G", "T", "P", "E"]).map(|power| 3 * (power - 3));
+    let exponent = decimal.or_else(|| suffix.strip_prefix(['e', 'E'])?.parse().ok());
+    match binary {
+        Some(scale) => Some(number.parse::<f64>().ok()? * scale),
+        // Parsed as one number, so that `100m` and `0.1` are equal.
+        None => format!("{number}e{}", exponent?).parse().ok(),
+    }
 }
 
 #[cfg(test)]
@@ -129,8 +142,9 @@ mod tests {
     }
 
     #[test]
-    fn slips_are_refused() {
-        for text in ["", "64", "64m", "64GB", "64gi", "-1Gi", "nan", "1e400", "99999999999999999999999999Ei"]
+    fn typing_mistakes_are_rejected() {
+        for text in
+            ["", "Gi", "64", "64m", "64GB", "64gi", "-1Gi", "nan", "1e400", "99999999999999999999999999Ei"]
         {
             assert!(text.parse::<Bytes>().is_err(), "{text}");
         }

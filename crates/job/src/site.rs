@@ -1,11 +1,10 @@
 //! What differs between clusters: names, images, node sizes, storage and the user's defaults.
 
 use std::collections::BTreeMap;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use hpurun_core::{Error, Result};
+use hpurun_core::{Error, Result, text};
 use serde::{Deserialize, Deserializer};
 use toml::{Table, Value};
 
@@ -13,7 +12,7 @@ use crate::{Bytes, Cpus};
 
 const VOYAGER: &str = include_str!("../sites/voyager.toml");
 const FORMAT: u32 = 1;
-const LARGEST_FILE: u64 = 1 << 20;
+const MAX_BYTES: usize = 1 << 20;
 
 /// Labels by name.
 pub type Labels = BTreeMap<String, String>;
@@ -259,20 +258,15 @@ impl Site {
             Some(file) => Some(PathBuf::from(file)),
             None => own_profile().filter(|path| path.exists()),
         };
-        let Some(path) = path else { return Ok(Self::voyager()) };
-        let mut text = String::new();
-        fs_err::File::open(&path)
-            .and_then(|file| file.take(LARGEST_FILE + 1).read_to_string(&mut text))
-            .map_err(|error| {
-                Error::usage(format!("cannot read the site profile {}: {error}", path.display()))
-                    .fix("--site takes `voyager` or a TOML file in UTF-8")
-            })?;
-        if text.len() as u64 > LARGEST_FILE {
-            return Err(Error::usage(format!(
-                "{} is over 1 MiB, too large for a site profile",
-                path.display()
-            )));
-        }
+        let Some(path) = path else {
+            tracing::debug!("using the built-in site profile, voyager");
+            return Ok(Self::voyager());
+        };
+        tracing::debug!("using the site profile {}", path.display());
+        let text = text::read(&path, MAX_BYTES).map_err(|error| {
+            Error::usage(format!("cannot read the site profile: {}", error.message))
+                .fix("--site takes `voyager` or a TOML file in UTF-8")
+        })?;
         Self::parse(&text, &path.display().to_string())
     }
 

@@ -6,7 +6,9 @@ use std::path::Path;
 use hpurun_core::{Error, Result};
 
 use hpurun_job::site::{Labels, Size};
-use hpurun_job::{Bytes, Cpus, Job, Secret, Site, Task, names};
+use hpurun_job::{Bytes, Cpus, Job, Secret, Site, Task, is_dns_label, is_object_name};
+
+use crate::names;
 
 /// Far beyond any site; it keeps counts within Kubernetes' integers.
 const MOST_NODES: u32 = 4096;
@@ -177,11 +179,9 @@ fn check_names(job: &Job, site: &Site, layout: &Layout) -> Result<()> {
     let own = "check --user, or set it in a site profile: lower-case letters, digits and dashes";
     let dns = "use lower-case letters, digits, dashes and dots";
     let word = "use letters, digits and underscores, and start with a letter";
-    site.namespace.iter().try_for_each(|name| check("a namespace", name, names::is_label, own))?;
-    site.service_account
-        .iter()
-        .try_for_each(|name| check("a service account", name, names::is_object_name, own))?;
-    let free = |name: &str| names::is_label(name) && !["scratch", "shm"].contains(&name);
+    site.namespace.iter().try_for_each(|name| check("a namespace", name, is_dns_label, own))?;
+    site.service_account.iter().try_for_each(|name| check("a service account", name, is_object_name, own))?;
+    let free = |name: &str| is_dns_label(name) && !["scratch", "shm"].contains(&name);
     site.volumes
         .keys()
         .try_for_each(|name| check("a volume", name, free, "use a lower-case word, not scratch or shm"))?;
@@ -191,12 +191,12 @@ fn check_names(job: &Job, site: &Site, layout: &Layout) -> Result<()> {
         |name| name.split_whitespace().eq([name]),
         "write REGISTRY/NAME:TAG",
     )?;
-    job.avoid_nodes.iter().try_for_each(|name| check("a node", name, names::is_object_name, dns))?;
+    job.avoid_nodes.iter().try_for_each(|name| check("a node", name, is_object_name, dns))?;
     job.env.keys().try_for_each(|name| check("a variable", name, names::is_variable, word))?;
     let mut variables: BTreeSet<_> = job.env.keys().collect();
     for secret in &job.secrets {
         let (Secret::Whole(name) | Secret::Key { secret: name, .. }) = secret;
-        check("a Secret", name, names::is_object_name, dns)?;
+        check("a Secret", name, is_object_name, dns)?;
         if let Secret::Key { variable, key, .. } = secret {
             check("a variable", variable, names::is_variable, word)?;
             check("a Secret's key", key, names::is_key, word)?;

@@ -3,6 +3,7 @@
 mod kubectl;
 mod layout;
 mod manifest;
+mod names;
 mod pod;
 pub mod status;
 pub mod submit;

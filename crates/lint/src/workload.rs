@@ -185,7 +185,7 @@ impl<'a> Container<'a> {
     }
 
     pub fn amount(&self, name: &str) -> Option<f64> {
-        quantity(self.resource(name)?.text())
+        hpurun_job::parse_quantity(self.resource(name)?.text())
     }
 
     /// Whether this is one of Intel's images, under Intel's name for it.
@@ -221,22 +221,5 @@ impl<'a> Container<'a> {
 impl Command<'_> {
     pub fn call(&self, tool: Tool) -> Option<Call<'_>> {
         Call::of(&self.step.args).filter(|call| call.tool == tool)
-    }
-}
-
-/// The value of a Kubernetes quantity such as `500m` or `32Gi`. Stricter than kube_quantity, which reads a
-/// unit without a number as zero.
-pub fn quantity(text: &str) -> Option<f64> {
-    let (number, suffix) =
-        text.split_at(text.find(|c: char| !c.is_ascii_digit() && !"+-.".contains(c)).unwrap_or(text.len()));
-    let power =
-        |suffixes: &[&str]| suffixes.iter().position(|known| *known == suffix).map(|power| power as i32);
-    let binary = power(&["", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei"]).map(|power| 1024_f64.powi(power));
-    let decimal = power(&["n", "u", "m", "", "k", "M", "G", "T", "P", "E"]).map(|power| 3 * (power - 3));
-    let exponent = decimal.or_else(|| suffix.strip_prefix(['e', 'E'])?.parse().ok());
-    match binary {
-        Some(scale) => Some(number.parse::<f64>().ok()? * scale),
-        // Parsed as one number, so that `100m` and `0.1` are equal.
-        None => format!("{number}e{}", exponent?).parse().ok(),
     }
 }

@@ -10,7 +10,7 @@ use serde::Serialize;
 
 pub use self::snapshot::Snapshot;
 use crate::{Kind, Kubectl};
-use hpurun_job::names;
+use hpurun_job::is_object_name;
 
 /// A login node's link to the cluster may drop for a moment during a wait of hours.
 const FAILURES_TOLERATED: u32 = 5;
@@ -123,7 +123,7 @@ impl std::str::FromStr for Target {
                 (Some(known.ok_or("the kind must be pod, job or mpijob")?), name)
             }
         };
-        let valid = names::is_object_name(name);
+        let valid = is_object_name(name);
         valid.then(|| Self { kind, name: name.into() }).ok_or_else(|| "no job can have this name".into())
     }
 }

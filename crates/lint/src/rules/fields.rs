@@ -14,8 +14,9 @@ use serde::de::value::{Error, MapDeserializer, SeqDeserializer};
 use serde::de::{Deserializer, IgnoredAny, IntoDeserializer, Visitor};
 
 use crate::report::{Report, nearest, rules};
-use crate::workload::{Kind, Workload, quantity};
+use crate::workload::{Kind, Workload};
 use crate::yaml::{Meaning, Node, Value};
+use hpurun_job::parse_quantity;
 
 rules! {
     UNKNOWN: Error "unknown-field" "A field is misspelt, or indented under the wrong parent";
@@ -172,7 +173,7 @@ impl<'a> Field<'a, '_, '_> {
         let (key, text) = (self.key, self.node.text());
         let bytes = key != "cpu" && key != "divisor" && !key.contains('/');
         let digits = text.trim_end_matches(|c: char| !c.is_ascii_digit());
-        let problem = match quantity(text) {
+        let problem = match parse_quantity(text) {
             None => "is not a quantity",
             Some(amount) if amount < 0.0 => "is negative",
             Some(_) if bytes && text.ends_with('m') && amount_is_slip(text) => "means thousandths of a byte",
@@ -241,7 +242,7 @@ impl<'a> Field<'a, '_, '_> {
 
 /// Kubernetes itself prints `1.2Gi` as `1288490188800m`, so only small amounts are slips for `Mi`.
 fn amount_is_slip(text: &str) -> bool {
-    quantity(text).is_some_and(|bytes| bytes < 1e4)
+    parse_quantity(text).is_some_and(|bytes| bytes < 1e4)
 }
 
 impl<'de> IntoDeserializer<'de, Error> for Field<'_, '_, '_> {

@@ -3,8 +3,9 @@
 use hpurun_job::Bytes;
 
 use crate::report::{Report, nearest, rules};
-use crate::workload::{Container, GAUDI, Pod, Workload, quantity};
+use crate::workload::{Container, GAUDI, Pod, Workload};
 use crate::yaml::Node;
+use hpurun_job::parse_quantity;
 
 rules! {
     REQUEST: Error "request-limit" "A request exceeds its limit, or cards or huge pages are not whole and equal in both";
@@ -35,7 +36,7 @@ fn check_names(workload: &Workload, container: &Container, report: &mut Report) 
     let cards = workload.site.cards.resource.as_str();
     let limits = section(container, "limits");
     for (name, node) in limits.iter().chain(section(container, "requests")) {
-        let page_size = name.strip_prefix("hugepages-").and_then(quantity);
+        let page_size = name.strip_prefix("hugepages-").and_then(parse_quantity);
         if name == cards
             || STANDARD.contains(&name.as_str())
             || page_size.is_some_and(|size| (size as u64).is_power_of_two())
@@ -77,8 +78,8 @@ fn check_pairs(container: &Container, report: &mut Report) {
         section(container, "limits").iter().map(|(name, node)| (name, node)).collect();
     let exact = |name: &str| name.contains('/') || name.starts_with("hugepages-");
     for (name, request) in section(container, "requests") {
-        let Some(wanted) = quantity(request.text()) else { continue };
-        let problem = match limits.get(name).map(|limit| (limit.text(), quantity(limit.text()))) {
+        let Some(wanted) = parse_quantity(request.text()) else { continue };
+        let problem = match limits.get(name).map(|limit| (limit.text(), parse_quantity(limit.text()))) {
             None if exact(name) => "needs a limit as well".to_owned(),
             Some((limit, Some(most))) if wanted > most => format!("exceeds its limit of {limit}"),
             Some((limit, Some(most))) if wanted < most && exact(name) => {
@@ -90,7 +91,7 @@ fn check_pairs(container: &Container, report: &mut Report) {
         report.add(REQUEST, request.line, message, "give the same amount under `requests` and `limits`");
     }
     for (name, limit) in section(container, "limits") {
-        let (text, amount) = (limit.text(), quantity(limit.text()).unwrap_or(0.0));
+        let (text, amount) = (limit.text(), parse_quantity(limit.text()).unwrap_or(0.0));
         if name.contains('/') && amount.fract() != 0.0 {
             report.add(
                 REQUEST,
