@@ -1,4 +1,4 @@
-# Fits the tutorial manifests to you. Edit the marked lines, then start one of them by its name:
+# Adapts the tutorial manifests to your account. Edit the marked lines, then start one of them by its name:
 #   kubectl create -k manifests -l app.kubernetes.io/name=check-pod
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
@@ -15,7 +15,7 @@ images:
   newName: hpurun # 2. where you pushed the image, as REGISTRY/PATH/hpurun
 
 components:
-# - kustomize/stock-image # or, in place of 2: Intel's own image, with hpurun from your home
+# - kustomize/stock-image # or, instead of 2: Intel's own image, with hpurun from your home
 
 resources:
 - bench-16-cards.yaml

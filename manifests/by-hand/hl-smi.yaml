@@ -1,10 +1,10 @@
-# Gaudi software 1.21.4 and PyTorch 2.6.0. It needs nothing of hpurun.
+# Gaudi software 1.21.4 and PyTorch 2.6.0. It does not need hpurun.
 apiVersion: v1
 kind: Pod
 metadata:
-  name: hl-smi # you will call the Pod by this
+  name: hl-smi # the name to use in kubectl commands
 spec:
-  restartPolicy: Never # otherwise it starts again each time that it ends
+  restartPolicy: Never # otherwise the container restarts every time it exits
   activeDeadlineSeconds: 1200 # the time limit
   containers:
   - name: main

@@ -1,4 +1,4 @@
-# Gaudi software 1.21.4 and PyTorch 2.6.0. Tutorial 2's script on one card, with nothing of hpurun.
+# Gaudi software 1.21.4 and PyTorch 2.6.0. Tutorial 2's script on one card, without hpurun.
 apiVersion: batch/v1
 kind: Job
 metadata:
@@ -14,7 +14,7 @@ spec:
       - name: main
         image: vault.habana.ai/gaudi-docker/1.21.4/ubuntu22.04/habanalabs/pytorch-installer-2.6.0:latest
         command: [python3, mnist.py, --data-path, digits]
-        workingDir: /home/demo/tutorials # where you put those two
+        workingDir: /home/demo/tutorials # the folder that contains mnist.py and digits
         env:
         - {name: PT_HPU_LAZY_MODE, value: "1"}
         resources:

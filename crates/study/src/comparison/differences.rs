@@ -23,7 +23,7 @@ pub struct Tolerances {
 
 impl Tolerances {
     /// Rounding adds up in the loss and the weights, so their limits rise from the first step to the last.
-    /// docs/commands/compare.md has the measurements behind these.
+    /// docs/reference/performance.md has the measurements behind these.
     pub(super) fn at(step: u64, model: Model, precision: Precision, leniency: f64) -> Self {
         let (loss, gradient, weights) = match (precision, model) {
             (Precision::Fp32, Model::Cnn) => ([1e-3, 0.05], 0.05, [0.05, 0.3]),
