@@ -18,6 +18,38 @@ pub struct Description {
     pub python: Option<String>,
 }
 
+/// What the excerpts of an engine's code are about, in order.
+pub const TOPICS: [&str; 4] = ["Set-up", "Process group", "Step", "Autocast"];
+
+/// Lines of one file.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Excerpt {
+    /// One of [`TOPICS`].
+    pub topic: String,
+    /// In hpurun's source.
+    pub file: String,
+    /// Its definitions, moved to the left margin.
+    pub text: String,
+}
+
+/// An environment variable that the code depends on.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Variable {
+    /// Its name.
+    pub name: String,
+    /// What it decides.
+    pub purpose: String,
+}
+
+/// The code that an engine runs on one device. With `--code`, an engine prints a list of `(Device, Code)`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Code {
+    /// By topic.
+    pub excerpts: Vec<Excerpt>,
+    /// What must be in the environment before it starts.
+    pub variables: Vec<Variable>,
+}
+
 /// One rank's work.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Assignment {

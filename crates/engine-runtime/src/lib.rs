@@ -1,5 +1,6 @@
 //! The life of an engine program: take the assignment, join the other ranks, train, and report.
 
+pub mod code;
 mod ranks;
 
 use std::fs::File;
@@ -13,20 +14,29 @@ use hpurun_core::engine::{Assignment, Description, Event, Finished};
 use hpurun_core::signals::{STOPPING, warnings};
 use hpurun_core::{Error, Result, variables};
 use hpurun_train::{Requests, Session};
+use serde_json::json;
 use signal_hook::consts::SIGXFSZ;
 use signal_hook::flag;
 
+use crate::code::Listing;
 pub use crate::ranks::Ranks;
 
 /// The whole of an engine's `main`. `train` builds the engine and passes it to [`Session::run`].
 pub fn main(
     embedded_python: Option<String>,
+    listings: fn() -> Vec<Listing>,
     train: impl FnOnce(&Assignment, &Ranks, Session<'_>) -> Result<Finished>,
 ) -> ExitCode {
-    if std::env::args_os().nth(1).is_some_and(|argument| argument == "--describe") {
-        let description =
-            Description { version: env!("CARGO_PKG_VERSION").to_owned(), python: embedded_python };
-        return ExitCode::from(u8::from(serde_json::to_writer(std::io::stdout(), &description).is_err()));
+    let print = |json: serde_json::Value| ExitCode::from(u8::from(writeln!(std::io::stdout(), "{json}").is_err()));
+    match std::env::args_os().nth(1).unwrap_or_default().to_str() {
+        Some("--describe") => {
+            let version = env!("CARGO_PKG_VERSION").to_owned();
+            return print(json!(Description { version, python: embedded_python }));
+        }
+        Some("--code") => {
+            return print(listings().iter().map(|listing| json!((listing.device, listing.code()))).collect());
+        }
+        _ => {}
     }
     let Some((job, pipe)) = from_supervisor() else {
         eprintln!("error: this program is started by hpurun\n  fix: run `hpurun train`");

@@ -1,6 +1,7 @@
 //! `hpurun-tch`: a training rank on libtorch, with no Python in the process.
 
 mod autograd;
+mod code;
 mod cuda;
 mod engine;
 mod exchange;
@@ -16,5 +17,5 @@ use crate::engine::TchEngine;
 type Torch<T> = Result<T, tch::TchError>;
 
 fn main() -> ExitCode {
-    hpurun_engine_runtime::main(None, |job, ranks, session| session.run(&mut TchEngine::start(job, ranks)?))
+    hpurun_engine_runtime::main(None, code::listings, |job, ranks, session| session.run(&mut TchEngine::start(job, ranks)?))
 }

@@ -1,5 +1,6 @@
 //! `hpurun-torch`: a training rank that embeds PyTorch and the Habana bridge.
 
+mod code;
 mod engine;
 mod interpreter;
 
@@ -13,7 +14,7 @@ use hpurun_train::{Group, Session};
 use crate::engine::TorchEngine;
 
 fn main() -> ExitCode {
-    hpurun_engine_runtime::main(Some(interpreter::version()), train)
+    hpurun_engine_runtime::main(Some(interpreter::version()), code::listings, train)
 }
 
 fn train(job: &Assignment, ranks: &Ranks, session: Session<'_>) -> Result<Finished> {

@@ -7,10 +7,11 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
-use hpurun_core::engine::{Description, LIBTORCH_VERSION};
-use hpurun_core::{EngineKind, Error, Result, variables};
+use hpurun_core::engine::{Code, Description, LIBTORCH_VERSION};
+use hpurun_core::{Device, EngineKind, Error, Result, variables};
+use hpurun_node::command::{self, Answer};
 use hpurun_node::python::{self, Candidate, Interpreter};
-use hpurun_node::{Environment, command};
+use hpurun_node::Environment;
 
 const REBUILD: &str =
     "build hpurun on this machine, with `make build` or `pip install .` in its source folder";
@@ -35,6 +36,42 @@ pub fn find(kind: EngineKind, environment: &Environment) -> Result<PathBuf> {
             "use --engine torch, or run `make build` in hpurun's source folder, with torch {LIBTORCH_VERSION}"
         )),
     })
+}
+
+/// The code that an engine runs on a device. It is empty, with a warning, if the engine cannot say.
+pub fn code(kind: EngineKind, device: Device, python: Option<&Path>, environment: &Environment) -> Code {
+    let of_device = |codes: Vec<(Device, Code)>| codes.into_iter().find(|(listed, _)| *listed == device);
+    match ask_for_code(kind, python, environment) {
+        Ok(codes) => of_device(codes).map(|(_, code)| code).unwrap_or_default(),
+        Err(error) => {
+            tracing::warn!("cannot show the code of the {kind} engine: {error}");
+            Code::default()
+        }
+    }
+}
+
+fn ask_for_code(kind: EngineKind, python: Option<&Path>, environment: &Environment) -> Result<Vec<(Device, Code)>> {
+    let engine = find(kind, environment)?;
+    let ask = |python: Option<&Interpreter>| {
+        let answer = ask(&engine, "--code", python, environment)?;
+        serde_json::from_str(&answer.stdout).map_err(|_| does_not_start(&engine, answer.last_line()))
+    };
+    match ask(None) {
+        // The loader may find libpython only in the library folder of the user's Python.
+        Err(_) if kind == EngineKind::Torch => ask(Some(&python_for(&engine, python, environment)?.1)),
+        answer => answer,
+    }
+}
+
+fn ask(engine: &Path, flag: &str, python: Option<&Interpreter>, environment: &Environment) -> Result<Answer> {
+    let libraries = python.and_then(|python| library_path(python, environment));
+    let mut command = Command::new(engine);
+    command.arg(flag).envs(libraries.map(|path| ("LD_LIBRARY_PATH", path)));
+    command::ask(&mut command, Duration::from_secs(60)).map_err(|error| does_not_start(engine, &error.to_string()))
+}
+
+fn does_not_start(engine: &Path, reason: &str) -> Error {
+    Error::usage(format!("{} does not start: {reason}", engine.display())).fix(REBUILD)
 }
 
 /// The first of the user's Pythons that has torch, and whose libpython the engine is linked to.
@@ -70,10 +107,7 @@ fn check(engine: &Path, python: &Interpreter, environment: &Environment) -> Resu
             format!("pass --python with a Python {linked} that has torch, or run `{executable} -m pip install .` in hpurun's source folder"),
         )
     };
-    let mut describe = Command::new(engine);
-    describe.arg("--describe").envs(library_path(python, environment).map(|path| ("LD_LIBRARY_PATH", path)));
-    let answer = command::ask(&mut describe, Duration::from_secs(60))
-        .map_err(|error| Error::usage(format!("{name} does not start: {error}")).fix(REBUILD))?;
+    let answer = ask(engine, "--describe", Some(python), environment)?;
     let Ok(description) = serde_json::from_str::<Description>(&answer.stdout) else {
         // The loader names the library that it misses, as in "libpython3.10.so.1.0: cannot open".
         let linked =
@@ -86,7 +120,7 @@ fn check(engine: &Path, python: &Interpreter, environment: &Environment) -> Resu
                         "install it (`apt-get install libpython{version}`), or pass --python with another"
                     ))
             }
-            None => Error::usage(format!("{name} does not start: {}", answer.last_line())).fix(REBUILD),
+            None => does_not_start(engine, answer.last_line()),
         });
     };
     check_version(engine, &description)?;

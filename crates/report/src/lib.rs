@@ -19,6 +19,7 @@ mod usage;
 use std::path::{Path, PathBuf};
 
 use hpurun_core::record::{METRICS_FILE, RESULT_FILE};
+pub use hpurun_core::text::one_line;
 use hpurun_core::{Error, Result};
 use hpurun_study::comparison::{COMPARISON_FILE, Comparison};
 use hpurun_study::scaling::{STUDY_FILE, Study};
@@ -27,7 +28,7 @@ use serde::Serialize;
 pub use crate::html::PAGE_TITLE;
 use crate::layout::Section;
 pub use crate::run::Run;
-pub use crate::terminal::one_line;
+pub use crate::terminal::table;
 
 /// The version of the JSON document.
 const FORMAT: u32 = 1;

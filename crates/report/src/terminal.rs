@@ -1,6 +1,7 @@
 //! Sections as plain text.
 
 use comfy_table::{CellAlignment, ContentArrangement, presets};
+use hpurun_core::text::one_line;
 
 use crate::layout::{Block, Section, Table, labelled};
 
@@ -21,7 +22,7 @@ fn block(block: &Block, width: u16) -> String {
             let line = |(name, value): &(&str, String)| format!("  {name:margin$}  {}", one_line(value));
             facts.iter().map(line).collect::<Vec<_>>().join("\n")
         }
-        Block::Table(content) if !content.columns.is_empty() => table(content),
+        Block::Table(content) if !content.columns.is_empty() => titled_table(content),
         Block::Note(note) => one_line(note),
         Block::Conclusion { headline, reasons, .. } => {
             reasons.iter().fold(one_line(headline), |text, reason| text + "\n  " + &one_line(reason))
@@ -31,14 +32,32 @@ fn block(block: &Block, width: u16) -> String {
     }
 }
 
-fn table(content: &Table) -> String {
-    let mut table = comfy_table::Table::new();
-    table
-        .load_style(presets::NOTHING)
-        .set_header(content.columns.iter().map(|column| one_line(&column.heading)));
-    for row in content.rows() {
-        table.add_row(row.map(|(_, cell)| one_line(cell)));
+/// Left-aligned columns with no borders, two spaces apart. Every line ends in a newline. Without `headings` there is
+/// no header line.
+pub fn table(headings: &[&str], rows: Vec<Vec<String>>) -> String {
+    let mut table = borderless(headings, rows);
+    for column in table.column_iter_mut() {
+        column.set_padding((0, 2));
     }
+    table.lines().map(|line| format!("{}\n", line.trim_end())).collect()
+}
+
+fn borderless(headings: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> comfy_table::Table {
+    let mut table = comfy_table::Table::new();
+    table.load_style(presets::NOTHING);
+    if !headings.is_empty() {
+        table.set_header(headings.iter().map(|heading| one_line(heading)));
+    }
+    for row in rows {
+        table.add_row(row.iter().map(|cell| one_line(cell)));
+    }
+    table
+}
+
+fn titled_table(content: &Table) -> String {
+    let headings: Vec<_> = content.columns.iter().map(|column| column.heading.as_str()).collect();
+    let rows = content.rows().map(|row| row.map(|(_, cell)| cell.to_owned()).collect());
+    let mut table = borderless(&headings, rows);
     for (shown, column) in table.column_iter_mut().zip(&content.columns) {
         shown.set_padding((2, 0));
         shown.set_cell_alignment(if column.is_numeric { CellAlignment::Right } else { CellAlignment::Left });
@@ -62,7 +81,10 @@ fn code(title: &str, columns: &[(String, String)], width: u16) -> String {
     format!("{}\n{}", one_line(title), table.trim_fmt().replace('\u{a0}', " "))
 }
 
-/// Names and messages come from files, and must not steer the terminal.
-pub fn one_line(text: &str) -> String {
-    text.chars().map(|c| if c.is_control() { c.escape_default().to_string() } else { c.into() }).collect()
+#[test]
+fn a_table_has_no_borders_and_no_trailing_blanks() {
+    let rows = || vec![vec!["a".into(), "long cell".into()], vec!["b\u{1b}".into(), String::new()]];
+    assert_eq!(table(&["name", "value"], rows()), "name     value\na        long cell\nb\\u{1b}\n");
+    assert_eq!(table(&[], rows()), "a        long cell\nb\\u{1b}\n");
+    assert_eq!(table(&[], Vec::new()), "");
 }
