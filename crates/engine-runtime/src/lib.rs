@@ -27,7 +27,8 @@ pub fn main(
     listings: fn() -> Vec<Listing>,
     train: impl FnOnce(&Assignment, &Ranks, Session<'_>) -> Result<Finished>,
 ) -> ExitCode {
-    let print = |json: serde_json::Value| ExitCode::from(u8::from(writeln!(std::io::stdout(), "{json}").is_err()));
+    let print =
+        |json: serde_json::Value| ExitCode::from(u8::from(writeln!(std::io::stdout(), "{json}").is_err()));
     match std::env::args_os().nth(1).unwrap_or_default().to_str() {
         Some("--describe") => {
             let version = env!("CARGO_PKG_VERSION").to_owned();

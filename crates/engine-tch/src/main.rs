@@ -17,5 +17,7 @@ use crate::engine::TchEngine;
 type Torch<T> = Result<T, tch::TchError>;
 
 fn main() -> ExitCode {
-    hpurun_engine_runtime::main(None, code::listings, |job, ranks, session| session.run(&mut TchEngine::start(job, ranks)?))
+    hpurun_engine_runtime::main(None, code::listings, |job, ranks, session| {
+        session.run(&mut TchEngine::start(job, ranks)?)
+    })
 }

@@ -9,9 +9,9 @@ use std::time::Duration;
 
 use hpurun_core::engine::{Code, Description, LIBTORCH_VERSION};
 use hpurun_core::{Device, EngineKind, Error, Result, variables};
+use hpurun_node::Environment;
 use hpurun_node::command::{self, Answer};
 use hpurun_node::python::{self, Candidate, Interpreter};
-use hpurun_node::Environment;
 
 const REBUILD: &str =
     "build hpurun on this machine, with `make build` or `pip install .` in its source folder";
@@ -50,7 +50,11 @@ pub fn code(kind: EngineKind, device: Device, python: Option<&Path>, environment
     }
 }
 
-fn ask_for_code(kind: EngineKind, python: Option<&Path>, environment: &Environment) -> Result<Vec<(Device, Code)>> {
+fn ask_for_code(
+    kind: EngineKind,
+    python: Option<&Path>,
+    environment: &Environment,
+) -> Result<Vec<(Device, Code)>> {
     let engine = find(kind, environment)?;
     let ask = |python: Option<&Interpreter>| {
         let answer = ask(&engine, "--code", python, environment)?;
@@ -67,7 +71,8 @@ fn ask(engine: &Path, flag: &str, python: Option<&Interpreter>, environment: &En
     let libraries = python.and_then(|python| library_path(python, environment));
     let mut command = Command::new(engine);
     command.arg(flag).envs(libraries.map(|path| ("LD_LIBRARY_PATH", path)));
-    command::ask(&mut command, Duration::from_secs(60)).map_err(|error| does_not_start(engine, &error.to_string()))
+    command::ask(&mut command, Duration::from_secs(60))
+        .map_err(|error| does_not_start(engine, &error.to_string()))
 }
 
 fn does_not_start(engine: &Path, reason: &str) -> Error {

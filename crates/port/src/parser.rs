@@ -7,7 +7,7 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
 
-use crate::parallel;
+use rayon::prelude::*;
 
 /// Python itself refuses far shallower nesting.
 const MAX_DEPTH: usize = 3000;
@@ -77,7 +77,7 @@ impl Parser {
         let parsed: Option<Vec<_>> = if new_bytes < PARALLEL_BYTES {
             pieces.iter().map(parse).collect()
         } else {
-            parallel::map(&pieces, parse).into_iter().collect()
+            pieces.par_iter().map(parse).collect()
         };
         // A cut inside a string or brackets fails too, so only the whole text can show a real error.
         let Some(parsed) = parsed else { return parse_piece(code) };

@@ -4,7 +4,8 @@ use std::borrow::Cow;
 
 use hpurun_core::{Finding, Severity};
 
-use crate::edit::{self, Changes};
+use crate::changes::Changes;
+use crate::edit;
 use crate::parser::{Parser, SyntaxError};
 use crate::report::{Remark, Report};
 use crate::rules::RULES;

@@ -4,19 +4,21 @@ use std::borrow::Cow;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use hpurun_core::{Error, Finding, Findings, Result, Severity, files};
+use hpurun_core::{Error, Finding, Findings, Result, Severity, files, text};
+use rayon::prelude::*;
 use serde::Serialize;
 use walkdir::{DirEntry, WalkDir};
 
 use crate::notebook::{self, Notebook};
 use crate::passes::{Ported, port_text, unreadable};
 use crate::report::{Mode, Remark};
-use crate::{parallel, rules, settings};
+use crate::{rules, settings};
 
-const MAX_SCRIPT_BYTES: u64 = 16 << 20;
+const MAX_SCRIPT_BYTES: usize = 16 << 20;
 /// Notebooks also hold their pictures.
-const MAX_NOTEBOOK_BYTES: u64 = 256 << 20;
-const BOM: &str = "\u{feff}";
+const MAX_NOTEBOOK_BYTES: usize = 256 << 20;
+/// A login node has many cores, but also many users.
+const MAX_THREADS: usize = 8;
 
 /// The outcome of porting a file or a folder.
 #[derive(Serialize)]
@@ -102,9 +104,12 @@ impl Outcome {
 pub fn port(path: &Path, write: bool) -> Result<Port> {
     let (inputs, skipped) = find_inputs(path)?;
     let (mut changed, mut remarks) = (Vec::new(), Outcome::only(skipped).remarks);
-    for ((path, _), outcome) in
-        inputs.iter().zip(parallel::map(&inputs, |(path, kind)| port_file(path, *kind, write)))
-    {
+    let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
+    let pool = (rayon::ThreadPoolBuilder::new().num_threads(threads).build())
+        .map_err(|error| Error::failed(format!("cannot start {threads} threads: {error}")))?;
+    let outcomes: Vec<_> =
+        pool.install(|| inputs.par_iter().map(|(path, kind)| port_file(path, *kind, write)).collect());
+    for ((path, _), outcome) in inputs.iter().zip(outcomes) {
         changed.extend(outcome.changed);
         let place = |Remark { finding, mode }| Remark {
             finding: Finding { file: Some(shown(path)), ..finding },
@@ -143,7 +148,7 @@ fn find_inputs(path: &Path) -> Result<(Vec<Input>, Vec<Finding>)> {
         skipped
             .push(Finding { file: Some(shown(path)), ..Finding::new("unreadable", severity, message, fix) });
     };
-    for entry in WalkDir::new(path).min_depth(1).sort_by_file_name().into_iter().filter_entry(is_the_users) {
+    for entry in WalkDir::new(path).min_depth(1).sort_by_file_name().into_iter().filter_entry(is_user_code) {
         match entry.map(|entry| (Kind::of(entry.path()), entry)) {
             Ok((Some(kind), entry)) if entry.file_type().is_file() => inputs.push((entry.into_path(), kind)),
             Ok((kind, entry))
@@ -166,7 +171,7 @@ fn find_inputs(path: &Path) -> Result<(Vec<Input>, Vec<Finding>)> {
 }
 
 /// Leaves out hidden files and installed packages.
-fn is_the_users(entry: &DirEntry) -> bool {
+fn is_user_code(entry: &DirEntry) -> bool {
     let name = entry.file_name().to_string_lossy();
     let environment = || ["pyvenv.cfg", "conda-meta"].iter().any(|marker| entry.path().join(marker).exists());
     let installed = matches!(&*name, "site-packages" | "dist-packages" | "node_modules" | "__pycache__");
@@ -177,41 +182,50 @@ fn port_file(path: &Path, kind: Kind, write: bool) -> Outcome {
     let outcome = match kind {
         Kind::Kernel => Ok(Outcome::only([rules::kernel_file()])),
         Kind::Settings => {
-            Ok(Outcome::only(settings::findings(&read(path, settings::MAX_BYTES).unwrap_or_default())))
+            Ok(Outcome::only(settings::findings(&text::read(path, settings::MAX_BYTES).unwrap_or_default())))
         }
-        Kind::Script => read(path, MAX_SCRIPT_BYTES).and_then(|text| port_script(path, &text, write)),
-        Kind::Notebook => read(path, MAX_NOTEBOOK_BYTES).and_then(|text| port_notebook(path, &text, write)),
+        Kind::Script => read(path, MAX_SCRIPT_BYTES).and_then(|source| port_script(path, &source, write)),
+        Kind::Notebook => {
+            read(path, MAX_NOTEBOOK_BYTES).and_then(|source| port_notebook(path, &source, write))
+        }
     };
     outcome.unwrap_or_else(|finding| Outcome::only([finding]))
 }
 
-fn read(path: &Path, limit: u64) -> std::result::Result<String, Finding> {
-    if path.metadata().is_ok_and(|metadata| metadata.len() > limit) {
-        return Err(unreadable(
-            1,
-            format!("it is larger than {} MiB", limit >> 20),
-            "move its data into a file of its own",
-        ));
-    }
-    fs_err::read_to_string(path)
-        .map_err(|error| unreadable(1, error.to_string(), "make it readable, and save it as UTF-8"))
+struct Source {
+    /// Written back with the new text. Empty for most files.
+    byte_order_mark: String,
+    text: String,
 }
 
-fn port_script(path: &Path, text: &str, write: bool) -> std::result::Result<Outcome, Finding> {
-    if text.contains('\r') && !text.contains('\n') {
+fn read(path: &Path, limit: usize) -> std::result::Result<Source, Finding> {
+    let file =
+        fs_err::File::open(path).map_err(|error| unreadable(1, error.to_string(), "make it readable"))?;
+    let bytes = text::read_bytes(file, "it", limit)
+        .map_err(|error| unreadable(1, error.message, &error.fix.unwrap_or_default()))?;
+    // `decode` also reads UTF-16, but writing such a file back would change its encoding.
+    let source = text::decode(&bytes).and_then(|text| {
+        let byte_order_mark = str::from_utf8(bytes.strip_suffix(text.as_bytes())?).ok()?.to_owned();
+        Some(Source { byte_order_mark, text })
+    });
+    source.ok_or_else(|| unreadable(1, "it is not UTF-8 text".to_owned(), "save it as UTF-8"))
+}
+
+fn port_script(path: &Path, source: &Source, write: bool) -> std::result::Result<Outcome, Finding> {
+    if source.text.contains('\r') && !source.text.contains('\n') {
         return Err(unreadable(
             1,
             "its lines end in CR alone".to_owned(),
             "save it with LF or CRLF line ends",
         ));
     }
-    let mut ported = port_text(text.trim_start_matches(BOM), |text| Cow::Borrowed(text))?;
+    let mut ported = port_text(&source.text, |text| Cow::Borrowed(text))?;
     let remarks = placed_remarks(&mut ported, write);
     let rewrites = ported.made.iter().map(|&(rule, line)| Rewritten { rule, line }).collect();
-    Ok(Outcome { changed: changed_file(path, text, &ported.text, rewrites), remarks })
+    Ok(Outcome { changed: changed_file(path, source, &ported.text, rewrites), remarks })
 }
 
-fn port_notebook(path: &Path, text: &str, write: bool) -> std::result::Result<Outcome, Finding> {
+fn port_notebook(path: &Path, source: &Source, write: bool) -> std::result::Result<Outcome, Finding> {
     let parse = |text| {
         Notebook::parse(text).map_err(|error| {
             unreadable(
@@ -225,7 +239,7 @@ fn port_notebook(path: &Path, text: &str, write: bool) -> std::result::Result<Ou
         let (line, place) = notebook.locate(finding.line.unwrap_or(1));
         Finding { line: Some(line), message: format!("{place}: {}", finding.message), ..finding }
     };
-    let before = parse(text.trim_start_matches(BOM))?;
+    let before = parse(&source.text)?;
     let mut ported =
         port_text(&before.script(), notebook::python_of).map_err(|finding| locate(&before, finding))?;
     ported.remarks.extend(Outcome::only(notebook::magic_findings(&ported.text)).remarks);
@@ -238,7 +252,7 @@ fn port_notebook(path: &Path, text: &str, write: bool) -> std::result::Result<Ou
         remarks.map(|Remark { finding, mode }| Remark { finding: locate(on_disk, finding), mode }).collect();
     let rewrites =
         ported.made.iter().map(|&(rule, line)| Rewritten { rule, line: before.locate(line).0 }).collect();
-    Ok(Outcome { changed: changed_file(path, text, &new_text, rewrites), remarks })
+    Ok(Outcome { changed: changed_file(path, source, &new_text, rewrites), remarks })
 }
 
 /// Unless the new text is written, the user can only look a finding up in the old one.
@@ -250,16 +264,16 @@ fn placed_remarks(ported: &mut Ported, write: bool) -> Vec<Remark> {
     remarks
 }
 
-fn changed_file(path: &Path, before: &str, after: &str, rewrites: Vec<Rewritten>) -> Option<ChangedFile> {
+fn changed_file(path: &Path, source: &Source, after: &str, rewrites: Vec<Rewritten>) -> Option<ChangedFile> {
     if rewrites.is_empty() {
         return None;
     }
-    let after = [if before.starts_with(BOM) { BOM } else { "" }, after].concat();
+    let [before, after] = [&source.text, after].map(|text| [&source.byte_order_mark, text].concat());
     let file = shown(path);
     // Past the time limit a diff is longer than it need be, but still right.
-    let lines = similar::TextDiff::configure().timeout(Duration::from_secs(1)).diff_lines(before, &after);
+    let lines = similar::TextDiff::configure().timeout(Duration::from_secs(1)).diff_lines(&before, &after);
     let diff = lines.unified_diff().header(&file, &file).to_string();
-    Some(ChangedFile { file, diff, rewrites, path: path.to_owned(), before: before.to_owned(), after })
+    Some(ChangedFile { file, diff, rewrites, path: path.to_owned(), before, after })
 }
 
 /// Changes each file in place, and puts the earlier ones back if one fails.

@@ -7,7 +7,7 @@ use crate::report::excerpt;
 pub const EXTENSIONS: [&str; 7] = ["yaml", "yml", "json", "toml", "ini", "cfg", "gin"];
 
 /// A larger file holds data, not settings.
-pub const MAX_BYTES: u64 = 1 << 20;
+pub const MAX_BYTES: usize = 1 << 20;
 
 /// Reports each `key: cuda`, `key = "cuda:0"` or `"key": "nccl"`.
 pub fn findings(text: &str) -> Vec<Finding> {

@@ -4,7 +4,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use crate::script::{Script, within};
+use crate::index::{Index, within};
 use crate::syntax::Node;
 
 /// How many assignments and calls a value is followed through.
@@ -26,27 +26,27 @@ pub struct Values<'a> {
 }
 
 impl<'a> Values<'a> {
-    pub fn infer(script: &Script<'a>) -> Self {
-        let imported = script.imports.iter().map(|import| import.name).collect();
+    pub fn infer(index: &Index<'a>) -> Self {
+        let imported = index.imports.iter().map(|import| import.name).collect();
         let mut values = Self { imported, ..Self::default() };
-        for function in script.all("function_definition") {
+        for function in index.all("function_definition") {
             values.read_signature(function);
         }
         let destinations =
-            script.calls("to").chain(script.calls("device")).filter_map(|call| call.positional(0));
+            index.calls("to").chain(index.calls("device")).filter_map(|call| call.positional(0));
         values.destinations = destinations.map(Node::name).filter(|name| !name.is_empty()).collect();
-        values.optimizers.extend(script.calls("zero_grad").filter_map(Node::receiver).map(Node::name));
-        for call in script.calls("spawn").chain(script.calls("start_processes")) {
+        values.optimizers.extend(index.calls("zero_grad").filter_map(Node::receiver).map(Node::name));
+        for call in index.calls("spawn").chain(index.calls("start_processes")) {
             let worker = call.argument(0, "fn").and_then(|worker| values.signatures.get(worker.name()));
             values.gpu_numbers.extend(worker.and_then(|parameters| parameters.first()));
         }
-        for option in script.calls("add_argument") {
+        for option in index.calls("add_argument") {
             if option.keyword("type").is_some_and(|kind| kind.text() == "int") {
                 values.gpu_numbers.extend(option_name(option).filter(|name| names_a_device(name)));
             }
         }
-        let (mut bindings, uses_torch) = (Vec::new(), script.uses_torch());
-        for node in script.all("identifier").chain(script.all("attribute")) {
+        let (mut bindings, uses_torch) = (Vec::new(), index.uses_torch());
+        for node in index.all("identifier").chain(index.all("attribute")) {
             // Cameras and sound cards have device numbers too.
             let foreign = !uses_torch && node.role() != "left";
             if node.name().eq_ignore_ascii_case("device") && (foreign || is_counted(node)) {
@@ -57,7 +57,7 @@ impl<'a> Values<'a> {
                 bindings.push((values.target(node), node));
             }
         }
-        for assignment in script.all("assignment") {
+        for assignment in index.all("assignment") {
             let Some(right) = assignment.field("right") else { continue };
             let parts = if right.is("expression_list") { right.children().collect() } else { vec![right] };
             bindings.extend(parts.into_iter().map(|value| (values.target(value), value)));
@@ -65,7 +65,7 @@ impl<'a> Values<'a> {
         for _ in 0..HOPS {
             let known = values.gpu_numbers.len() + values.optimizers.len();
             for &(name, value) in &bindings {
-                values.bind(script, name, value);
+                values.bind(index, name, value);
             }
             if known == values.gpu_numbers.len() + values.optimizers.len() {
                 break;
@@ -73,7 +73,7 @@ impl<'a> Values<'a> {
             // Calls tell all they know at once; only variables pass on more.
             bindings.retain(|(_, value)| !value.is("call"));
         }
-        for each in script.all("for_statement") {
+        for each in index.all("for_statement") {
             let source = each.field("right").map(|source| source.receiver().unwrap_or(source));
             if source.is_some_and(|source| values.is_optimizer(source)) {
                 values.optimizers.extend(each.field("left").map(Node::name));
@@ -97,11 +97,11 @@ impl<'a> Values<'a> {
         self.signatures.insert(class.unwrap_or(function).name(), names.collect());
     }
 
-    fn bind(&mut self, script: &Script<'a>, name: &'a str, value: Node<'a>) {
+    fn bind(&mut self, index: &Index<'a>, name: &'a str, value: Node<'a>) {
         if name.is_empty() {
             return;
         }
-        let maker = if value.is("call") { script.path(value) } else { "" };
+        let maker = if value.is("call") { index.path(value) } else { "" };
         if maker.contains("scheduler") || within(maker, "torch.optim.swa_utils") {
             self.schedulers.insert(name);
         } else if within(maker, "torch.optim")

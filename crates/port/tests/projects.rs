@@ -113,6 +113,18 @@ fn a_file_that_cannot_be_read_is_named_and_the_rest_go_on() {
 }
 
 #[test]
+fn a_file_in_utf_16_is_left_alone() {
+    let folder = project(&[]);
+    let (path, text) = (folder.path().join("a.py"), format!("\u{feff}{SCRIPT}"));
+    for encode in [u16::to_le_bytes, u16::to_be_bytes] {
+        let bytes: Vec<u8> = text.encode_utf16().flat_map(encode).collect();
+        fs::write(&path, &bytes).unwrap();
+        assert_eq!(places(&port(&path, true).unwrap()), ["a.py:1 unreadable"]);
+        assert_eq!(fs::read(&path).unwrap(), bytes);
+    }
+}
+
+#[test]
 fn wrong_indentation_does_not_parse() {
     for text in [
         "if a:\nx.cuda()\n",

@@ -3,7 +3,8 @@
 use std::collections::HashSet;
 
 use super::{DOES_NOTHING, Rule};
-use crate::edit::{Binding, Changes, Edit, add_argument, add_first_argument, insert, replace};
+use crate::changes::Changes;
+use crate::edit::{Binding, Edit, add_argument, add_first_argument, insert, replace};
 use crate::reach::Devices;
 use crate::report::Report;
 use crate::script::Script;

@@ -5,8 +5,10 @@ use std::collections::{BTreeSet, HashSet};
 use super::cuda_api::{self, Support};
 use super::device_names::Spelling;
 use super::{DOES_NOTHING, Rule, blockers, placement};
-use crate::edit::{Binding, Changes, replace, wrap};
-use crate::script::{Script, within};
+use crate::changes::Changes;
+use crate::edit::{Binding, replace, wrap};
+use crate::index::within;
+use crate::script::Script;
 use crate::syntax::Node;
 
 pub const RULE: Rule = Rule {

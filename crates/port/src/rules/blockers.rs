@@ -2,9 +2,10 @@
 
 use hpurun_core::{Finding, Severity};
 
-use super::{DOES_NOTHING, Rule, leftovers};
+use super::{DOES_NOTHING, Rule};
+use crate::index::{last_word, within};
 use crate::report::Report;
-use crate::script::{Script, last_word, within};
+use crate::script::Script;
 use crate::syntax::Node;
 
 pub const CUDA_LIBRARY: Rule = Rule {
@@ -253,22 +254,6 @@ fn report_frameworks<'a>(script: &Script<'a>, report: &mut Report<'_, 'a>) {
             );
         }
     }
-}
-
-/// Intel's toolkit redirects calls at run time, so it reaches what a rewrite cannot.
-pub fn toolkit_advice(findings: &[Finding]) -> Option<Finding> {
-    let redirected = |finding: &&Finding| match finding.rule.as_str() {
-        rule if rule == leftovers::RULE.name => finding.severity == Severity::Error,
-        rule if rule == CUDA_LIBRARY.name => {
-            ["`apex", "`pynvml"].iter().any(|name| finding.message.contains(name))
-        }
-        rule => rule == FRAMEWORK.name,
-    };
-    findings.iter().find(redirected)?;
-    let message = "Intel's GPU Migration Toolkit may be the better route: it redirects `torch.cuda`, Apex and pynvml \
-                   at run time, inside installed libraries too, though it translates no kernels";
-    let fix = "on a real Gaudi, try the unported code with `PT_HPU_GPU_MIGRATION=1`; lazy mode still needs `mark_step`";
-    Some(Finding::new("migration-toolkit", Severity::Note, message, fix))
 }
 
 #[cfg(test)]

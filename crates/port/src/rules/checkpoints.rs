@@ -1,7 +1,8 @@
 //! Checkpoints that move between machines.
 
 use super::Rule;
-use crate::edit::{Changes, add_argument};
+use crate::changes::Changes;
+use crate::edit::add_argument;
 use crate::report::Report;
 use crate::script::Script;
 

@@ -1,10 +1,12 @@
 //! The functions of `torch.cuda`, by what `torch.hpu` and `torch.cpu` have in their place.
 
 use super::Rule;
-use crate::edit::{Binding, Changes, Edit, on_cuda_or, only_if, replace, wrap};
+use crate::changes::Changes;
+use crate::edit::{Binding, Edit, on_cuda_or, only_if, replace, wrap};
+use crate::index::{last_word, within};
 use crate::reach::Devices;
 use crate::report::{Report, excerpt};
-use crate::script::{Script, last_word, within};
+use crate::script::Script;
 use crate::syntax::Node;
 
 pub const RULE: Rule = Rule {

@@ -3,10 +3,12 @@
 use std::ops::Range;
 
 use super::Rule;
-use crate::edit::{Changes, Edit, insert, keep, replace};
+use crate::changes::Changes;
+use crate::edit::{Edit, insert, keep, replace};
+use crate::index::within;
 use crate::reach::Devices;
 use crate::report::{Report, excerpt};
-use crate::script::{Script, within};
+use crate::script::Script;
 use crate::syntax::Node;
 use crate::values::option_name;
 

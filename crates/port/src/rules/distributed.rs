@@ -3,9 +3,11 @@
 use super::Rule;
 use super::cuda_api::is_idle_elsewhere;
 use super::device_names::cpu_fallback;
-use crate::edit::{Binding, Changes, add_first_argument, keep, replace};
+use crate::changes::Changes;
+use crate::edit::{Binding, add_first_argument, keep, replace};
+use crate::index::{last_word, within};
 use crate::report::Report;
-use crate::script::{Script, last_word, within};
+use crate::script::Script;
 use crate::syntax::Node;
 
 pub const BACKEND: Rule = Rule {

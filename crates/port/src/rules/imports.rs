@@ -3,8 +3,10 @@
 use std::collections::HashSet;
 
 use super::{DOES_NOTHING, Rule};
-use crate::edit::{Changes, replace};
-use crate::script::{Import, Script, within};
+use crate::changes::Changes;
+use crate::edit::replace;
+use crate::index::{Import, within};
+use crate::script::Script;
 use crate::syntax::Node;
 
 pub const RULE: Rule = Rule {

@@ -1,10 +1,13 @@
 //! Every use of CUDA that is still in the ported text and that no other rule has spoken of.
 
+use hpurun_core::{Finding, Severity};
+
 use super::device_names::Spelling;
-use super::{DOES_NOTHING, Rule, availability, placement};
+use super::{DOES_NOTHING, Rule, availability, blockers, placement};
+use crate::index::{last_word, within};
 use crate::reach::Devices;
 use crate::report::{Report, excerpt};
-use crate::script::{Script, last_word, within};
+use crate::script::Script;
 use crate::syntax::Node;
 
 pub const RULE: Rule = Rule {
@@ -168,6 +171,22 @@ fn is_accounted_for<'a>(script: &Script<'a>, string: Node<'a>) -> bool {
     let saved_as = string.role() == "key" && script.values.target(parent.parent()) == "map_location";
     let names_method = string.passed_to().is_some_and(|call| call.callee() == "hasattr");
     beside_counterpart || asks_the_prelude || asked_both || idle_scaler || saved_as || names_method
+}
+
+/// Intel's toolkit redirects calls at run time, so it reaches what a rewrite cannot.
+pub fn toolkit_advice(findings: &[Finding]) -> Option<Finding> {
+    let redirected = |finding: &&Finding| match finding.rule.as_str() {
+        rule if rule == RULE.name => finding.severity == Severity::Error,
+        rule if rule == blockers::CUDA_LIBRARY.name => {
+            ["`apex", "`pynvml"].iter().any(|name| finding.message.contains(name))
+        }
+        rule => rule == blockers::FRAMEWORK.name,
+    };
+    findings.iter().find(redirected)?;
+    let message = "Intel's GPU Migration Toolkit may be the better route: it redirects `torch.cuda`, Apex and pynvml \
+                   at run time, inside installed libraries too, though it translates no kernels";
+    let fix = "on a real Gaudi, try the unported code with `PT_HPU_GPU_MIGRATION=1`; lazy mode still needs `mark_step`";
+    Some(Finding::new("migration-toolkit", Severity::Note, message, fix))
 }
 
 #[cfg(test)]

@@ -1,7 +1,8 @@
 //! In lazy mode a Gaudi only collects operations; `mark_step` ends a graph and runs it.
 
 use super::Rule;
-use crate::edit::{Changes, Edit, insert};
+use crate::changes::Changes;
+use crate::edit::{Edit, insert};
 use crate::report::Report;
 use crate::script::Script;
 use crate::syntax::Node;

@@ -20,7 +20,7 @@ use hpurun_core::Finding;
 pub use self::availability::tests_to_widen;
 pub use self::blockers::kernel_file;
 pub use self::imports::cuda_names_in_use;
-use crate::edit::Changes;
+use crate::changes::Changes;
 use crate::report::{Mode, Remark, Report};
 use crate::script::Script;
 
@@ -73,7 +73,7 @@ pub const RULES: &[Rule] = &[
 /// Adds what can only be said of a project as a whole, and names the mode that it needs.
 pub fn conclude(remarks: Vec<Remark>) -> (Mode, Vec<Finding>) {
     let (mode, mut findings) = modes::settle(remarks);
-    findings.extend(blockers::toolkit_advice(&findings));
+    findings.extend(leftovers::toolkit_advice(&findings));
     (mode, findings)
 }
 

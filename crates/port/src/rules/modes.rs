@@ -3,10 +3,12 @@
 use hpurun_core::{Finding, Severity};
 
 use super::{DOES_NOTHING, Rule};
-use crate::edit::{Binding, Changes, Edit, add_argument, insert, wrap};
+use crate::changes::Changes;
+use crate::edit::{Binding, Edit, add_argument, insert, wrap};
+use crate::index::{last_word, within};
 use crate::reach::Devices;
 use crate::report::{Mode, Remark, Report};
-use crate::script::{Script, last_word, within};
+use crate::script::Script;
 use crate::syntax::Node;
 
 pub const COMPILE: Rule = Rule {

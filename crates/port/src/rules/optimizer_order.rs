@@ -3,8 +3,9 @@
 use std::collections::HashMap;
 
 use super::{DOES_NOTHING, Rule};
+use crate::index::within;
 use crate::report::Report;
-use crate::script::{Script, within};
+use crate::script::Script;
 use crate::syntax::Node;
 
 const EXAMPLE: &str = "opt = torch.optim.SGD(net.parameters())\nnet.to(device)";

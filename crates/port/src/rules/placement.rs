@@ -3,10 +3,12 @@
 use std::collections::HashSet;
 
 use super::Rule;
-use crate::edit::{Changes, Edit, add_first_argument, insert, keep, on_cuda_or, replace, wrap};
+use crate::changes::Changes;
+use crate::edit::{Edit, add_first_argument, insert, keep, on_cuda_or, replace, wrap};
+use crate::index::within;
 use crate::reach::Devices;
 use crate::report::{Report, excerpt};
-use crate::script::{Script, within};
+use crate::script::Script;
 use crate::syntax::Node;
 
 pub const CUDA_CALL: Rule = Rule {

@@ -1,10 +1,12 @@
 //! Switches that speed CUDA up, and fail or do nothing elsewhere.
 
 use super::{DOES_NOTHING, Rule};
-use crate::edit::{Binding, Changes, insert, replace};
+use crate::changes::Changes;
+use crate::edit::{Binding, insert, replace};
+use crate::index::{last_word, within};
 use crate::reach::Devices;
 use crate::report::Report;
-use crate::script::{Script, last_word, within};
+use crate::script::Script;
 use crate::syntax::Node;
 
 pub const PIN_MEMORY: Rule = Rule {
