@@ -1,4 +1,4 @@
-"""What Rust tells the bridge, and how the bridge says no."""
+"""What Rust tells the bridge, and how the bridge reports an error."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -18,8 +18,8 @@ class Settings:
     local_rank: int
 
 
-class Refusal(Exception):
-    """Something that the user can mend. It is shown without a traceback."""
+class UsageError(Exception):
+    """Something that the user can fix. It is shown without a traceback."""
 
     def __init__(self, message: str, fix: str) -> None:
         super().__init__(message, fix)

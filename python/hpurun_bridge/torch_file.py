@@ -7,7 +7,7 @@ import torch
 
 from hpurun_bridge import models, optimizers
 from hpurun_bridge.raw import RawState, from_raw, to_raw
-from hpurun_bridge.settings import Refusal, Settings
+from hpurun_bridge.settings import UsageError, Settings
 
 COUNTER = "num_batches_tracked"
 
@@ -31,7 +31,7 @@ def read(settings: Settings, path: str) -> tuple[RawState, int]:
     try:
         saved = torch.load(path, map_location="cpu", weights_only=True)
         if not isinstance(saved, Mapping):
-            raise TypeError(f"it holds a {type(saved).__name__}")
+            raise TypeError(f"it contains a {type(saved).__name__}")
         state = {
             name.removeprefix("_orig_mod.").removeprefix("module."): to_raw(tensor)
             for name, tensor in saved.get("model", saved).items()
@@ -49,7 +49,7 @@ def read(settings: Settings, path: str) -> tuple[RawState, int]:
     # A damaged file can make the unpickler raise anything.
     except Exception as error:
         reason = str(error).partition("\n")[0].partition(". ")[0] or type(error).__name__
-        raise Refusal(
+        raise UsageError(
             f"{path} cannot be read as a saved model: {reason}",
             "pass a file written by --save-model, or by torch.save(..., pickle_protocol=2) of state dicts",
         ) from error

@@ -25,7 +25,7 @@ def test_the_client_alone_needs_no_python_and_says_what_train_lacks(tmp_path):
 
     assert run("run", "/bin/echo", "hello").stdout == "hello\n"
     refused = run("train", "--dataset=sample")
-    assert refused.returncode == 2 and "hpurun-torch, which is not there" in refused.stderr
+    assert refused.returncode == 2 and "hpurun-torch, which does not exist" in refused.stderr
 
 
 def test_the_embedded_python_is_the_virtual_environments_and_runs_its_exit_hooks(hpurun, tmp_path):

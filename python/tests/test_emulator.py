@@ -73,7 +73,7 @@ def test_operators_match_the_cpu(rehearse):
 
 def test_a_sound_script_gets_only_the_note_on_what_is_unknown(rehearse):
     (note,) = rehearse(SCRIPTS / "sound.py")
-    assert "cannot know a Gaudi's speed" in note["message"]
+    assert "cannot show a Gaudi's speed" in note["message"]
 
 
 @pytest.mark.parametrize("mode", MODES)

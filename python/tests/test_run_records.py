@@ -26,7 +26,7 @@ def test_a_run_whose_hpurun_is_killed_keeps_its_record_and_its_label(hpurun, tmp
         2,
     )
     text = hpurun("report", "run").stdout
-    assert "never ended" in text and "EMULATED" in text
+    assert "has not ended" in text and "EMULATED" in text
 
 
 def test_every_attempt_is_kept_and_card_hours_are_summed(hpurun, tmp_path):

@@ -173,7 +173,7 @@ def test_the_engine_needs_no_python(train, few_images):
 @pytest.mark.parametrize("flag", ["--hpu", "--device=hpu", "--emulate-hpu", "--use-torch-compile", "--graphs"])
 def test_what_it_lacks_points_to_the_other_engine_even_if_it_is_not_built(hpurun, tmp_path, flag):
     refusal = hpurun(*TCH, flag, env={"HPURUN_ENGINE_DIR": str(tmp_path)}, code=2).stderr
-    assert "--engine tch has no" in refusal
+    assert "--engine tch does not support" in refusal
     assert "use --engine torch" in refusal
 
 

@@ -185,7 +185,7 @@ def test_bad_data_is_named_before_any_rank_starts(hpurun, tmp_path):
     images = write_digits(tmp_path / "data", train=9, test=9) / "train-images-idx3-ubyte"
     images.write_bytes(images.read_bytes()[:-1])
     done = hpurun("train", "--data-path=data", "-n", 4, "--out=run", code=2)
-    assert f"{images} is cut off" in done.stderr
+    assert f"{images} is truncated" in done.stderr
     assert not (tmp_path / "run").exists()
 
 

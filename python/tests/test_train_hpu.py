@@ -75,7 +75,7 @@ def test_batch_norm_drops_a_short_batch_and_says_so(hpurun, tmp_path):
     data = write_digits(tmp_path / "data", train=5, test=3)
     common = ["train", "--emulate-hpu", "--model=wide-resnet", f"--data-path={data}", "--autocast"]
     done = hpurun(*common, "--batch-size=2", "-n", 2, "--out=run")
-    assert "drops its last, short batch of 1 example" in done.stderr
+    assert "drops its last, incomplete batch of 1 example" in done.stderr
     assert (result(tmp_path / "run")["steps"], result(tmp_path / "run")["test_examples"]) == (1, 3)
     assert "do not fill one batch of 32" in hpurun(*common, code=2).stderr
 

@@ -18,7 +18,7 @@ def test_four_ranks_stopped_and_then_killed_end_on_the_weights_of_a_run_never_st
         job.process.send_signal(signal.SIGTERM)
         job.ends_with(143)
     stopped = result(out)
-    assert "starts afresh" in job.output
+    assert "starts from the beginning" in job.output
     assert (stopped["status"], [rank["exit_code"] for rank in stopped["ranks"]]) == ("interrupted", [143] * 4)
     saved = newest_checkpoint(out)
     assert saved.name.startswith(f"step-{stopped['steps']:08}")
@@ -62,7 +62,7 @@ def test_ctrl_c_saves_and_a_full_disk_loses_nothing(hpurun, tmp_path):
 
     # No file may grow past 1 MB, and a checkpoint's are larger.
     with Background(tmp_path, *common, "--resume", "--checkpoint-every=1", under=["prlimit", "--fsize=1000000"]) as job:
-        job.wait_for("training goes on")
+        job.wait_for("training continues")
         job.process.send_signal(signal.SIGTERM)
         job.ends_with(1)
     assert "older checkpoints are intact" in result(out)["failure"]["message"]

@@ -151,7 +151,7 @@ fn a_study_that_is_stopped_leaves_nothing_running_and_continues() {
 fn a_size_that_fails_is_tried_once_and_the_others_go_on() {
     let folder = with_script(r#"[ "$WORLD_SIZE" != 1 ] || { echo ran >> failures; exit 7; }"#);
     let (text, _) = run(folder.path(), 1, "bench --cards 1,2 --repeats 2 --out study work.sh");
-    assert!(text.contains("1 card failed") && text.contains("wall time, start-up included"), "{text}");
+    assert!(text.contains("1 card failed") && text.contains("wall time, which includes start-up"), "{text}");
     assert_eq!(std::fs::read_to_string(folder.path().join("failures")).unwrap(), "ran\n");
     assert!(folder.path().join("study/cards-2/run-2/result.json").exists());
 }

@@ -10,12 +10,12 @@ use crate::catalog::{FILES, File, Published};
 use crate::folder::Found;
 use crate::idx;
 
-/// How long a mirror may say nothing.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(15);
-/// Bounds a mirror that trickles.
-const LONGEST_DOWNLOAD: Duration = Duration::from_secs(30 * 60);
+/// How long a mirror may send nothing.
+pub(crate) const IDLE_TIMEOUT: Duration = Duration::from_secs(15);
+/// Ends a download from a very slow mirror.
+const TOTAL_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 /// The largest file is 47 MB unpacked.
-const MOST_BYTES: u64 = 64 << 20;
+const MAX_BYTES: u64 = 64 << 20;
 
 /// How far a download has come.
 #[derive(Clone, Copy, Debug)]
@@ -30,7 +30,7 @@ pub struct Progress<'a> {
 
 pub(crate) struct Fetch<'a> {
     pub mirrors: &'a [String],
-    pub patience: Duration,
+    pub idle_timeout: Duration,
 }
 
 impl Fetch<'_> {
@@ -91,16 +91,16 @@ impl Fetch<'_> {
             .root_certs(RootCerts::PlatformVerifier);
         let agent: ureq::Agent = ureq::Agent::config_builder()
             .tls_config(tls.build())
-            .timeout_resolve(Some(self.patience))
-            .timeout_connect(Some(self.patience))
-            .timeout_per_read(Some(self.patience))
-            .timeout_global(Some(LONGEST_DOWNLOAD))
+            .timeout_resolve(Some(self.idle_timeout))
+            .timeout_connect(Some(self.idle_timeout))
+            .timeout_per_read(Some(self.idle_timeout))
+            .timeout_global(Some(TOTAL_TIMEOUT))
             .build()
             .into();
         progress(Progress { url, received: 0, total: None });
         let body = agent.get(url).call().map_err(|error| error.to_string())?.into_body();
         let total = body.content_length();
-        let mut reader = body.into_with_config().limit(MOST_BYTES).reader();
+        let mut reader = body.into_with_config().limit(MAX_BYTES).reader();
         let mut bytes = Vec::new();
         while (&mut reader).take(1 << 16).read_to_end(&mut bytes).map_err(|error| error.to_string())? > 0 {
             progress(Progress { url, received: bytes.len() as u64, total });
@@ -110,13 +110,13 @@ impl Fetch<'_> {
 }
 
 fn verified(bytes: Vec<u8>, file: &File, sha256: &str) -> std::result::Result<Vec<u8>, String> {
-    let read = idx::read(&bytes[..], file.kind, "its answer").map_err(|error| error.message)?;
-    if read.sha256 == sha256 { Ok(bytes) } else { Err("its answer has the wrong SHA-256".to_owned()) }
+    let read = idx::read(&bytes[..], file.kind, "the response").map_err(|error| error.message)?;
+    if read.sha256 == sha256 { Ok(bytes) } else { Err("the response has the wrong SHA-256".to_owned()) }
 }
 
 fn offline(file: &File, failures: &[String]) -> Error {
     Error::failed(format!("{} could not be downloaded\n  {}", file.name, failures.join("\n  "))).fix(
         "to work offline, use --dataset sample, or copy the four IDX files to a folder and pass --data-path; \
-         --mirror URL names another source",
+         or pass another source with --mirror URL",
     )
 }

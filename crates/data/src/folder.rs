@@ -29,8 +29,12 @@ impl Found {
     pub fn incomplete(&self) -> Error {
         let missing =
             FILES.iter().zip(&self.files).filter(|(_, path)| path.is_none()).map(|(file, _)| file.name);
-        Error::usage(format!("{} lacks {}", self.folder.display(), missing.collect::<Vec<_>>().join(", ")))
-            .fix("put all four IDX files there, gzipped or not, or use --dataset sample without --data-path")
+        Error::usage(format!(
+            "{} is missing {}",
+            self.folder.display(),
+            missing.collect::<Vec<_>>().join(", ")
+        ))
+        .fix("put all four IDX files there, gzipped or not, or use --dataset sample without --data-path")
     }
 }
 
@@ -38,7 +42,7 @@ impl Found {
 pub(crate) fn search(root: &Path, subfolder: &str) -> Result<Found> {
     if root.exists() && !root.is_dir() {
         return Err(Error::usage(format!("{} is a file", root.display()))
-            .fix("give --data-path the folder that holds the four IDX files"));
+            .fix("set --data-path to the folder that contains the four IDX files"));
     }
     let child = |parent: &Path, name: &str| {
         let entries = entries(parent).unwrap_or_default();
@@ -75,7 +79,7 @@ fn entries(folder: &Path) -> Result<Vec<(String, PathBuf)>> {
     let mut entries: Vec<_> = match fs_err::read_dir(folder) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
         Err(error) => {
-            return Err(Error::usage(error.to_string()).fix("give --data-path a folder that you may read"));
+            return Err(Error::usage(error.to_string()).fix("set --data-path to a folder that you can read"));
         }
         Ok(entries) => entries
             .flatten()

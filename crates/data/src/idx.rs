@@ -10,7 +10,7 @@ use sha2::{Digest, Sha256};
 use crate::{CLASSES, PIXELS, SIDE};
 
 /// Every rank holds the whole set, and this many images are 7.8 GB.
-const MOST_EXAMPLES: u32 = 10_000_000;
+const MAX_EXAMPLES: u32 = 10_000_000;
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,7 +51,7 @@ fn damaged(what: impl Into<String>) -> Error {
 
 fn unreadable(error: io::Error) -> Error {
     match error.kind() {
-        io::ErrorKind::UnexpectedEof => damaged("is cut off"),
+        io::ErrorKind::UnexpectedEof => damaged("is truncated"),
         _ => damaged(format!("cannot be read: {error}")),
     }
 }
@@ -64,11 +64,11 @@ fn parse(mut source: impl Read, kind: Kind) -> Result<(Vec<u8>, String)> {
         digest.update(bytes);
         Ok::<_, Error>(u32::from_be_bytes(bytes))
     };
-    let swapped = |what| Err(Error::usage(what).fix("the image and label files may have each other's names"));
+    let swapped = |what| Err(Error::usage(what).fix("the image and label files may be swapped"));
     match (word()?, kind) {
         (0x803, Kind::Images) | (0x801, Kind::Labels) => {}
-        (0x801, Kind::Images) => return swapped("holds labels, not images"),
-        (0x803, Kind::Labels) => return swapped("holds images, not labels"),
+        (0x801, Kind::Images) => return swapped("contains labels, not images"),
+        (0x803, Kind::Labels) => return swapped("contains images, not labels"),
         _ => return Err(damaged("is not an IDX file of unsigned bytes")),
     }
     let count = word()?;
@@ -77,13 +77,13 @@ fn parse(mut source: impl Read, kind: Kind) -> Result<(Vec<u8>, String)> {
         Kind::Images => match [word()?, word()?].map(|side| side as usize) {
             [SIDE, SIDE] => PIXELS,
             [rows, columns] => {
-                return Err(Error::usage(format!("holds images of {rows} x {columns} pixels"))
+                return Err(Error::usage(format!("contains images of {rows} x {columns} pixels"))
                     .fix("the built-in models take 28 x 28; train your own script with `hpurun run`"));
             }
         },
     };
-    if !(1..=MOST_EXAMPLES).contains(&count) {
-        return Err(damaged(format!("claims {count} examples, and a file may have 1 to {MOST_EXAMPLES}")));
+    if !(1..=MAX_EXAMPLES).contains(&count) {
+        return Err(damaged(format!("declares {count} examples, but a file must have 1 to {MAX_EXAMPLES}")));
     }
 
     // The buffer grows with what arrives, never with what the header claims.
@@ -92,10 +92,12 @@ fn parse(mut source: impl Read, kind: Kind) -> Result<(Vec<u8>, String)> {
     source.take(claimed as u64 + 1).read_to_end(&mut values).map_err(unreadable)?;
     if values.len() < claimed {
         let held = values.len() / example_size;
-        return Err(damaged(format!("is cut off: its header claims {count} examples, and it holds {held}")));
+        return Err(damaged(format!(
+            "is truncated: its header declares {count} examples, but it contains {held}"
+        )));
     }
     if values.len() > claimed {
-        return Err(damaged(format!("holds more than the {count} examples that its header claims")));
+        return Err(damaged(format!("contains more than the {count} examples that its header declares")));
     }
     if kind == Kind::Labels
         && let Some((index, label)) =

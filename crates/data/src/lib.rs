@@ -24,9 +24,9 @@ pub const CLASSES: usize = 10;
 /// Images with their labels.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Examples {
-    /// [`PIXELS`] bytes an image, row by row.
+    /// [`PIXELS`] bytes per image, row by row.
     pub pixels: Vec<u8>,
-    /// One an image.
+    /// One per image.
     pub labels: Vec<u8>,
 }
 
@@ -56,7 +56,7 @@ pub fn load(source: &DataSource, progress: &mut dyn FnMut(Progress<'_>)) -> Resu
         ([], Some(published)) => vec![published.mirror.to_owned()],
         (mirrors, _) => mirrors.to_vec(),
     };
-    let fetch = download::Fetch { mirrors: &mirrors, patience: download::PATIENCE };
+    let fetch = download::Fetch { mirrors: &mirrors, idle_timeout: download::IDLE_TIMEOUT };
     load_folder(folder, subfolder, published, &fetch, progress)
 }
 

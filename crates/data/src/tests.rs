@@ -50,7 +50,7 @@ fn folder_of(place: impl Fn(&str) -> String, pack: fn(&[u8]) -> Vec<u8>) -> Temp
 fn load_from(root: &Path, mirrors: &[String]) -> Result<Data> {
     let digests = contents().map(|bytes| hex::encode(Sha256::digest(bytes)));
     let published = Published { mirror: "", sha256: digests.each_ref().map(String::as_str) };
-    let fetch = Fetch { mirrors, patience: Duration::from_secs(3) };
+    let fetch = Fetch { mirrors, idle_timeout: Duration::from_secs(3) };
     load_folder(root, "MNIST", Some(&published), &fetch, &mut |_| {})
 }
 
@@ -94,18 +94,18 @@ fn every_way_of_keeping_the_files_gives_the_same_data() {
 fn a_bad_file_is_named_with_its_fault() {
     let huge = [header(&[0x803, 9_999_999, 28, 28]), vec![0; PIXELS]].concat();
     let cases = [
-        (0, images(7)[..2000].to_vec(), "claims 7 examples, and it holds 2"),
-        (0, gzip(&images(7))[..60].to_vec(), "is cut off"),
-        (0, vec![], "is cut off"),
-        (0, labels(7), "holds labels, not images"),
-        (3, images(3), "holds images, not labels"),
+        (0, images(7)[..2000].to_vec(), "declares 7 examples, but it contains 2"),
+        (0, gzip(&images(7))[..60].to_vec(), "is truncated"),
+        (0, vec![], "is truncated"),
+        (0, labels(7), "contains labels, not images"),
+        (3, images(3), "contains images, not labels"),
         (1, labels(3), "has 3 labels"),
         (3, [header(&[0x801, 3]), vec![1, 10, 2]].concat(), "has label 10 at example 1"),
-        (2, huge, "claims 9999999 examples, and it holds 1"),
-        (2, header(&[0x803, u32::MAX, 28, 28]), "claims 4294967295 examples"),
-        (2, header(&[0x803, 0, 28, 28]), "claims 0 examples"),
+        (2, huge, "declares 9999999 examples, but it contains 1"),
+        (2, header(&[0x803, u32::MAX, 28, 28]), "declares 4294967295 examples"),
+        (2, header(&[0x803, 0, 28, 28]), "declares 0 examples"),
         (2, header(&[0x803, 1, 32, 32]), "32 x 32"),
-        (1, [labels(7), vec![0]].concat(), "holds more than the 7"),
+        (1, [labels(7), vec![0]].concat(), "contains more than the 7"),
         (1, b"<html>Forbidden</html>".to_vec(), "is not an IDX file"),
     ];
     for (index, bytes, fault) in cases {
@@ -123,7 +123,7 @@ fn own_files_are_never_completed_with_published_ones() {
     fs::write(root.path().join(FILES[0].name), images(5)).unwrap();
     let (mirror, requests) = mirror(genuine);
     let error = load_from(root.path(), &[mirror]).unwrap_err();
-    assert!(error.message.contains("lacks train-labels-idx1-ubyte, t10k-images"), "{error}");
+    assert!(error.message.contains("is missing train-labels-idx1-ubyte, t10k-images"), "{error}");
     assert!(requests.lock().unwrap().is_empty());
 }
 
@@ -173,7 +173,7 @@ fn four_ranks_on_an_empty_folder_download_once() {
 }
 
 #[test]
-fn bad_mirrors_are_passed_over_and_leave_nothing() {
+fn bad_mirrors_are_skipped_and_leave_nothing() {
     let mut mirrors = vec![
         mirror(|_| None).0,
         mirror(|_| Some((403, vec![]))).0,
@@ -194,7 +194,7 @@ fn bad_mirrors_are_passed_over_and_leave_nothing() {
 }
 
 #[test]
-fn an_https_mirror_is_spoken_to_in_tls() {
+fn an_https_mirror_uses_tls() {
     const HANDSHAKE: u8 = 22;
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("https://{}/", listener.local_addr().unwrap());

@@ -30,7 +30,7 @@ pub fn findings(state: &Path) -> Vec<Finding> {
         let unused = Finding::new(
             CARD_UNUSED,
             Severity::Warning,
-            "no process used the HPU, so on a Gaudi node the cards would stand idle",
+            "no process used the HPU, so on a Gaudi node the cards would be idle",
             "move the model and the data with .to(\"hpu\"); `hpurun port` rewrites a CUDA script",
         );
         found.insert(0, unused);
@@ -38,9 +38,9 @@ pub fn findings(state: &Path) -> Vec<Finding> {
     found.push(Finding::new(
         "emulated",
         Severity::Note,
-        "this ran on an emulated HPU, on the CPU. It cannot know a Gaudi's speed, its rounding, the \
-         memory that its graphs need, or which operators it lacks",
-        "take no time from this run as a Gaudi's, and try a few steps on a real card before a long job",
+        "this ran on an emulated HPU, on the CPU. It cannot show a Gaudi's speed, its rounding, the \
+         memory that its graphs need, or which operators it does not support",
+        "do not use this run's timings for a Gaudi, and try a few steps on a real card before a long job",
     ));
     found
 }

@@ -13,7 +13,7 @@ include!(concat!(env!("OUT_DIR"), "/sources.rs"));
 #[serde(untagged)]
 enum Answer {
     Device { compiled: bool },
-    Refusal { message: String, fix: String },
+    Failure { message: String, fix: String },
 }
 
 /// Makes the emulator ready for `python`, and returns the folder to add to `PYTHONPATH`.
@@ -58,13 +58,13 @@ fn is_compiled_after(python: &Path, folder: &Path, command: &str) -> Result<bool
         .output()
         .map_err(|error| {
             Error::usage(format!("cannot start {} for the HPU emulator: {error}", python.display()))
-                .fix("name a Python that has PyTorch with --python")
+                .fix("pass --python with a Python that has PyTorch")
         })?;
     // Start-up hooks in the user's environment may print first.
     let stdout = String::from_utf8_lossy(&output.stdout);
     match stdout.lines().rev().find_map(|line| serde_json::from_str(line).ok()) {
         Some(Answer::Device { compiled }) => Ok(compiled),
-        Some(Answer::Refusal { message, fix }) => Err(Error::usage(message).fix(fix)),
+        Some(Answer::Failure { message, fix }) => Err(Error::usage(message).fix(fix)),
         None => Err(Error::failed(format!(
             "{} could not prepare the HPU emulator ({}):\n{}",
             python.display(),

@@ -48,7 +48,7 @@ fn a_real_bridge_is_never_shadowed() {
 }
 
 #[test]
-fn a_program_that_is_no_python_is_named() {
+fn a_program_that_is_not_python_is_named() {
     let root = tempfile::tempdir().unwrap();
     let python = root.path().join("python");
     assert!(install(&python, root.path()).unwrap_err().message.starts_with("cannot start"));

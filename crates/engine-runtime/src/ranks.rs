@@ -31,7 +31,7 @@ impl Ranks {
         }
         // PyTorch starts threads, but only this one calls MPI.
         let (universe, _) = mpi::initialize_with_threading(mpi::Threading::Funneled)
-            .ok_or_else(|| Error::failed("MPI was already initialised"))?;
+            .ok_or_else(|| Error::failed("MPI was already initialized"))?;
         let universe = ManuallyDrop::new(universe);
         let world = universe.world();
         // Open MPI 5 may number a node's ranks in another order than the job's, and the cards follow its order.

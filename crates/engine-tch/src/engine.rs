@@ -43,7 +43,9 @@ impl TchEngine {
         let device = match job.device {
             Device::Cpu => tch::Device::Cpu,
             Device::Cuda => cuda::device(job.topology.local_rank)?,
-            Device::Hpu => return Err(Error::usage("libtorch has no HPU device").fix("use --engine torch")),
+            Device::Hpu => {
+                return Err(Error::usage("libtorch does not support the HPU").fix("use --engine torch"));
+            }
         };
         let (store, learner): (_, Box<dyn Learner>) = if (model, job.device) == (Model::Cnn, Device::Cpu) {
             let threads = tch::get_num_threads() as usize;

@@ -67,7 +67,7 @@ fn start(python: &Path) -> Result<()> {
         ffi::PyConfig_Clear(config);
         if ffi::PyStatus_Exception(status) != 0 {
             return Err(Error::failed(format!("Python could not start as {}", python.display()))
-                .fix("unset PYTHONHOME, or name another interpreter with --python PATH"));
+                .fix("unset PYTHONHOME, or choose another interpreter with --python PATH"));
         }
     }
     Ok(())
@@ -91,11 +91,11 @@ fn install_bridge(py: Python<'_>) -> PyResult<()> {
     importer.call_method1("install", (sources,)).map(drop)
 }
 
-/// The bridge raises `Refusal(message, fix)` for what the user can mend. Anything else gets its traceback.
+/// The bridge raises `UsageError(message, fix)` for what the user can fix. Anything else gets its traceback.
 pub fn explain(py: Python<'_>, error: &PyErr) -> Error {
-    let refusal = error.get_type(py).name().is_ok_and(|name| name == "Refusal");
+    let is_usage_error = error.get_type(py).name().is_ok_and(|name| name == "UsageError");
     match error.value(py).getattr("args").and_then(|args| args.extract::<(String, String)>()) {
-        Ok((message, fix)) if refusal => Error::usage(message).fix(fix),
+        Ok((message, fix)) if is_usage_error => Error::usage(message).fix(fix),
         _ => {
             // Python's own printer cannot show lines of the embedded sources.
             let parts = (error.get_type(py), error.value(py), error.traceback(py));

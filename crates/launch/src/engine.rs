@@ -25,10 +25,10 @@ pub fn find(kind: EngineKind, environment: &Environment) -> Result<PathBuf> {
     if program.is_file() {
         return Ok(program);
     }
-    let missing = format!("--engine {kind} needs {}, which is not there", program.display());
+    let missing = format!("--engine {kind} needs {}, which does not exist", program.display());
     Err(match kind {
         EngineKind::Torch => Error::usage(missing)
-            .fix(format!("{REBUILD}; in a stock image, run `hpurun submit --install` once")),
+            .fix(format!("{REBUILD}; in an unmodified image, run `hpurun submit --install` once")),
         EngineKind::Tch => Error::usage(format!(
             "{missing}: it is optional, and its build was skipped or failed"
         ))
@@ -85,22 +85,22 @@ pub fn python_for(
     named: Option<&Path>,
     environment: &Environment,
 ) -> Result<(Candidate, Interpreter)> {
-    let mut refusals: Vec<Error> = Vec::new();
+    let mut errors: Vec<Error> = Vec::new();
     for candidate in python::candidates(named, environment)? {
         match python::describe(&candidate.path)
             .and_then(|found| check(engine, &found, environment).map(|()| found))
         {
             Ok(interpreter) => {
-                for refusal in refusals {
-                    tracing::warn!("{refusal}; using {} instead", candidate.path.display());
+                for error in errors {
+                    tracing::warn!("{error}; using {} instead", candidate.path.display());
                 }
                 return Ok((candidate, interpreter));
             }
-            Err(refusal) => refusals.push(refusal),
+            Err(error) => errors.push(error),
         }
     }
-    let causes: Vec<_> = refusals.iter().map(Error::to_string).collect();
-    let first = refusals.into_iter().next().ok_or_else(python::not_found)?;
+    let causes: Vec<_> = errors.iter().map(Error::to_string).collect();
+    let first = errors.into_iter().next().ok_or_else(python::not_found)?;
     Err(Error { message: causes.join("\n  "), ..first })
 }
 

@@ -198,7 +198,7 @@ pub fn magic_findings(script: &str) -> impl Iterator<Item = Finding> {
     lines(script).zip(1..).filter(move |((line, magic), _)| *magic && mentions_cuda(line)).map(
         |((code, _), line)| {
             let message = format!("`{}` is not Python, so it was not ported", excerpt(code));
-            let fix = "change it by hand; `hl-smi` is the Gaudi counterpart of `nvidia-smi`";
+            let fix = "change it by hand; `hl-smi` is the Gaudi equivalent of `nvidia-smi`";
             Finding { line: Some(line), ..Finding::new("notebook-magic", Severity::Warning, message, fix) }
         },
     )

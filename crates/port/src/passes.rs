@@ -76,12 +76,12 @@ pub fn port_text(text: &str, python_of: fn(&str) -> Cow<'_, str>) -> Result<Port
 }
 
 pub fn unreadable(line: usize, message: String, fix: &str) -> Finding {
-    let message = format!("{message}, so the file is left as it is");
+    let message = format!("{message}, so the file was not changed");
     Finding { line: Some(line), ..Finding::new("unreadable", Severity::Error, message, fix) }
 }
 
 fn unparsable(error: &SyntaxError) -> Finding {
-    let fix = "correct it and port again; `python -m py_compile FILE` shows what Python makes of it";
+    let fix = "fix the syntax error and run `hpurun port` again; `python -m py_compile FILE` shows Python's own message";
     unreadable(error.line, format!("cannot parse this as Python 3: {}", error.reason), fix)
 }
 
@@ -89,6 +89,6 @@ fn gave_up(line: usize) -> Finding {
     unreadable(
         line,
         "hpurun found no safe rewrite for this line".to_owned(),
-        "simplify it, or port it by hand, and port again",
+        "simplify the line or port it by hand, then run `hpurun port` again",
     )
 }

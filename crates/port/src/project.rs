@@ -133,7 +133,7 @@ type Input = (PathBuf, Kind);
 
 /// The files to look at, and a finding for each that could not be reached.
 fn find_inputs(path: &Path) -> Result<(Vec<Input>, Vec<Finding>)> {
-    let what_to_name = "name a .py file, a .ipynb notebook or a project's folder";
+    let what_to_name = "pass a .py file, a .ipynb notebook or a project's folder";
     let metadata =
         fs_err::metadata(path).map_err(|error| Error::usage(error.to_string()).fix(what_to_name))?;
     if !metadata.is_dir() {
@@ -155,8 +155,8 @@ fn find_inputs(path: &Path) -> Result<(Vec<Input>, Vec<Finding>)> {
                 if entry.path_is_symlink()
                     && (kind.is_some_and(Kind::is_python) || entry.path().is_dir()) =>
             {
-                let fix = "if it leads to code outside this folder, port that too";
-                skip(entry.path(), Severity::Note, "this link was not followed".to_owned(), fix);
+                let fix = "if it points to code outside this folder, port that too";
+                skip(entry.path(), Severity::Note, "this symbolic link was not followed".to_owned(), fix);
             }
             Ok(_) => {}
             Err(error) => {
@@ -165,7 +165,7 @@ fn find_inputs(path: &Path) -> Result<(Vec<Input>, Vec<Finding>)> {
         }
     }
     if !inputs.iter().any(|(_, kind)| kind.is_python()) {
-        return Err(Error::usage(format!("{} holds no Python file", path.display())).fix(what_to_name));
+        return Err(Error::usage(format!("{} contains no Python file", path.display())).fix(what_to_name));
     }
     Ok((inputs, skipped))
 }
@@ -216,7 +216,7 @@ fn port_script(path: &Path, source: &Source, write: bool) -> std::result::Result
         return Err(unreadable(
             1,
             "its lines end in CR alone".to_owned(),
-            "save it with LF or CRLF line ends",
+            "save it with LF or CRLF line endings",
         ));
     }
     let mut ported = port_text(&source.text, |text| Cow::Borrowed(text))?;
@@ -230,7 +230,7 @@ fn port_notebook(path: &Path, source: &Source, write: bool) -> std::result::Resu
         Notebook::parse(text).map_err(|error| {
             unreadable(
                 error.line().max(1),
-                format!("this is no notebook of format 4 ({error})"),
+                format!("this is not a valid notebook in nbformat 4 ({error})"),
                 "open and save it in Jupyter",
             )
         })

@@ -91,7 +91,7 @@ proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(6), failure_persistence: None, ..Default::default() })]
 
     #[test]
-    fn a_port_parses_keeps_comments_and_is_final(script in scripts()) {
+    fn a_port_parses_keeps_comments_and_is_idempotent(script in scripts()) {
         let once = ported(&script);
         prop_assert_eq!(once.text.matches("# x.cuda()").count(), script.matches("# x.cuda()").count());
         prop_assert_eq!(&ported(&once.text).text, &once.text);

@@ -53,7 +53,7 @@ impl<'s, 'a> Report<'s, 'a> {
         self.add(node, Severity::Note, message, fix);
     }
 
-    /// The first rule to speak of a node has the word. Code that a Gaudi never reaches gets only a note.
+    /// Only the first finding for a node is kept. Code that a Gaudi never reaches gets only a note.
     pub fn add(&mut self, node: Node<'a>, severity: Severity, message: impl Into<String>, fix: &str) {
         if self.script.prelude.holds(node) || !self.covered.insert(node.id) {
             return;
@@ -62,7 +62,12 @@ impl<'s, 'a> Report<'s, 'a> {
             Finding::new(self.rule, severity, message, fix)
         } else {
             let message = format!("`{}` is skipped on a Gaudi", excerpt(node.text()));
-            Finding::new(self.rule, Severity::Note, message, "nothing, unless the script relies on it there")
+            Finding::new(
+                self.rule,
+                Severity::Note,
+                message,
+                "none needed, unless the script needs this code on a Gaudi",
+            )
         };
         self.remarks
             .push(Remark { finding: Finding { line: Some(node.line()), ..finding }, mode: Mode::Auto });

@@ -22,8 +22,8 @@ pub fn findings(text: &str) -> Vec<Finding> {
         Some((line.split('#').next()?.split([',', '{', '}']).find(|setting| chooses_cuda(setting))?, number))
     });
     let finding = |(setting, line)| {
-        let message = format!("`{}` chooses CUDA outside the code", excerpt(setting));
-        let fix = "for a Gaudi, set the device to hpu, without a number, and the backend to hccl";
+        let message = format!("`{}` selects CUDA in a configuration file", excerpt(setting));
+        let fix = "for a Gaudi, set the device to hpu, without an index, and the backend to hccl";
         Finding { line: Some(line), ..Finding::new("settings-file", Severity::Warning, message, fix) }
     };
     settings.map(finding).collect()

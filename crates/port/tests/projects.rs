@@ -56,7 +56,7 @@ fn lines_are_those_of_the_file_on_disk() {
 }
 
 #[test]
-fn a_file_as_people_save_it() {
+fn byte_order_marks_line_endings_and_tabs_are_kept() {
     let clean = ported(SCRIPT);
     assert_eq!(ported(&format!("\u{feff}{SCRIPT}")), format!("\u{feff}{clean}"));
     assert_eq!(ported(&SCRIPT.replace('\n', "\r\n")), clean.replace('\n', "\r\n"));
@@ -91,7 +91,7 @@ fn new_code_in_a_ported_file_shares_its_prelude() {
 }
 
 #[test]
-fn a_file_that_cannot_be_read_is_named_and_the_rest_go_on() {
+fn a_file_that_cannot_be_read_is_named_and_the_rest_are_ported() {
     let broken = "import torch\nx.cuda()\ndef f(:\n";
     let deep = format!("x = {}1{}.cuda()", "(".repeat(100_000), ")".repeat(100_000));
     let folder = project(&[

@@ -8,7 +8,7 @@ use hpurun_study::comparison::{
     Comparison, LayerDifference, Measurement, Parting, Side, StepDifference, Verdict,
 };
 
-use crate::layout::{Block, NONE, Section, TableOf, labelled, typed};
+use crate::layout::{Block, NONE, Section, TableOf, labelled, shell_command};
 use crate::plot::learning_curves;
 use crate::units::{self, bytes, figure, seconds};
 
@@ -28,7 +28,7 @@ pub fn section(folder: &str, comparison: &Comparison) -> Section {
     let labels = Label::distinct(sides.iter().flat_map(Side::labels));
     let facts = vec![
         ("sides", format!("{} and {}", name(&sides[0]), name(&sides[1]))),
-        ("each run", format!("hpurun train --no-dropout {}", typed(&comparison.flags))),
+        ("each run", format!("hpurun train --no-dropout {}", shell_command(&comparison.flags))),
     ];
     let curves = sides.iter().filter_map(|side| Some((name(side), &side.measurement.as_ref()?.metrics)));
     let mut blocks = vec![Block::Facts(facts)];
@@ -91,7 +91,7 @@ fn code(sides: &[Side; 2]) -> Vec<Block> {
         let mark = |has| Some(if has { "yes" } else { NONE }.to_owned());
         table = table.text(&side.target.to_string(), |variable| mark(side.code.variables.contains(variable)));
     }
-    blocks.push(table.text("decides", |variable| Some(variable.purpose.clone())).block());
+    blocks.push(table.text("purpose", |variable| Some(variable.purpose.clone())).block());
     blocks
 }
 
@@ -111,7 +111,7 @@ fn worst(differences: impl Iterator<Item = Option<f64>>) -> Option<f64> {
 
 fn steps(comparison: &Comparison) -> Block {
     let mut table = TableOf::new(
-        "By step: relative differences of the loss and the worst layer, and what is allowed",
+        "By step: relative differences of the loss and the worst layer, with their tolerances",
         &comparison.steps,
     )
     .number("step", |step| Some(step.step.to_string()));
@@ -149,7 +149,7 @@ fn results(sides: &[Side; 2]) -> Block {
         ("device", |_, training| training.device_name.clone()),
         ("PyTorch", |_, training| training.torch_version.clone()),
         ("mode", |run, training| Some(format!("{}, {}", run.result.mode?, training.precision))),
-        ("ran", |run, _| Some(run.result.started_at.clone())),
+        ("started", |run, _| Some(run.result.started_at.clone())),
         ("steps", |_, training| Some(training.steps.to_string())),
         ("accuracy", |_, training| hpurun_study::accuracy(training).map(units::accuracy)),
         ("images/s", |run, training| Some(labelled(figure(training.images_per_second?), &run.labels))),
@@ -172,7 +172,7 @@ fn verdict(comparison: &Comparison) -> Block {
         (Some(Parting { step, quantity, layer, difference: found, tolerance }), _) => {
             let layer = layer.as_ref().map(|layer| format!(" of {layer}")).unwrap_or_default();
             let by = found.map_or("a value is not finite".into(), |found| {
-                format!("{} apart, where {} is allowed", figure(found), figure(*tolerance))
+                format!("the difference is {}, and the tolerance is {}", figure(found), figure(*tolerance))
             });
             format!("The sides DIFFER, first at step {step} in the {quantity}{layer}: {by}.")
         }
@@ -189,7 +189,7 @@ fn verdict(comparison: &Comparison) -> Block {
             reasons.push(format!("{target} was not measured: {why}{fix}."));
         }
         if let Some(failure) = side.measurement.as_ref().and_then(|run| run.result.failure.as_ref()) {
-            reasons.push(format!("{target} failed later on: {}.", failure.error));
+            reasons.push(format!("{target} failed after the compared steps: {}.", failure.error));
         }
     }
     if comparison.emulated {

@@ -93,7 +93,7 @@ fn breakdown(bars: &[(String, f64, Option<f64>)]) -> Markup {
         ("computing", "#0072b2"),
         ("communication", "#d55e00"),
         ("data", "#009e73"),
-        ("computing and communication, not measured apart", "#8a94a0"),
+        ("computing and communication, not measured separately", "#8a94a0"),
     ];
     let shares = |data: f64, communication| match communication {
         Some(communication) => [1.0 - data - communication, communication, data, 0.0],
@@ -101,7 +101,7 @@ fn breakdown(bars: &[(String, f64, Option<f64>)]) -> Markup {
     };
     let legend = if bars.iter().all(|bar| bar.2.is_some()) { &PARTS[..3] } else { &PARTS };
     html! {
-        h3 { "Where a step goes" }
+        h3 { "Time breakdown of a step" }
         dl {
             @for (name, data, communication) in bars {
                 dt { (name) }

@@ -97,7 +97,7 @@ pub fn labelled(name: impl std::fmt::Display, labels: &[Label]) -> String {
 }
 
 /// A command as it would be typed.
-pub fn typed<'a>(words: impl IntoIterator<Item = &'a String>) -> String {
+pub fn shell_command<'a>(words: impl IntoIterator<Item = &'a String>) -> String {
     let quoted = |word: &String| match word.split_once('=') {
         Some((flag, value)) if flag.starts_with("--") && !flag.contains(' ') => {
             format!("{flag}={}", shlex::try_quote(value).unwrap_or_default())

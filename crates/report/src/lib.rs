@@ -33,7 +33,7 @@ pub use crate::terminal::table;
 /// The version of the JSON document.
 const FORMAT: u32 = 1;
 /// Any one of these makes a folder a subject.
-const SIGNS: [&str; 5] = [STUDY_FILE, COMPARISON_FILE, RESULT_FILE, METRICS_FILE, run::MARKER_FILE];
+const KNOWN_FILES: [&str; 5] = [STUDY_FILE, COMPARISON_FILE, RESULT_FILE, METRICS_FILE, run::MARKER_FILE];
 /// How far below a given folder subjects are looked for. The copies of an array are two levels below a site's runs.
 const DEPTH: u32 = 3;
 
@@ -138,26 +138,26 @@ impl Report {
 }
 
 fn folders(path: &Path) -> Result<Vec<PathBuf>> {
-    if path.is_file() && SIGNS.iter().any(|sign| path.ends_with(sign)) {
+    if path.is_file() && KNOWN_FILES.iter().any(|name| path.ends_with(name)) {
         let parent = path.parent().filter(|parent| !parent.as_os_str().is_empty());
         return Ok(vec![parent.unwrap_or(".".as_ref()).to_owned()]);
     }
     let refuse = |why: String| {
         Error::usage(why).fix(
-            "pass the folder that train, run, bench or compare named: one in hpurun-runs/, or for a job the one \
+            "pass the output folder of train, run, bench or compare: one in hpurun-runs/, or for a job the one \
              that `hpurun status NAME` shows",
         )
     };
     match subjects_in(path, DEPTH).map_err(|error| refuse(error.to_string()))? {
         none if none.is_empty() => {
-            Err(refuse(format!("{} holds no run, study or comparison", path.display())))
+            Err(refuse(format!("{} contains no run, study or comparison", path.display())))
         }
         found => Ok(found),
     }
 }
 
 fn subjects_in(folder: &Path, depth: u32) -> std::io::Result<Vec<PathBuf>> {
-    if SIGNS.iter().any(|sign| folder.join(sign).exists()) {
+    if KNOWN_FILES.iter().any(|name| folder.join(name).exists()) {
         return Ok(vec![folder.to_owned()]);
     }
     let Some(depth) = depth.checked_sub(1) else { return Ok(Vec::new()) };

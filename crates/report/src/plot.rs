@@ -17,8 +17,8 @@ const COLOURS: [RGBColor; 7] = [
 ];
 const GUIDE: RGBColor = RGBColor(138, 148, 160);
 /// More than the drawing has pixels across.
-const MOST_POINTS: usize = 1000;
-const MOST_MARKED_POINTS: usize = 30;
+const MAX_POINTS: usize = 1000;
+const MAX_MARKED_POINTS: usize = 30;
 
 pub struct Plot {
     pub title: &'static str,
@@ -41,7 +41,7 @@ impl Line {
         // Axes cannot be laid out over values near the end of a float's range.
         let all: Vec<_> = points.into_iter().filter(|(x, y)| x.abs() < 1e30 && y.abs() < 1e30).collect();
         // The highest of each stretch, so that a spike is not thinned away.
-        let stretches = all.chunks(all.len().div_ceil(MOST_POINTS).max(1));
+        let stretches = all.chunks(all.len().div_ceil(MAX_POINTS).max(1));
         let points =
             stretches.filter_map(|stretch| stretch.iter().max_by(|a, b| a.1.total_cmp(&b.1))).copied();
         Self { name: name.into(), points: points.collect(), is_guide: false }
@@ -116,7 +116,7 @@ impl Plot {
                 .ok()?;
             for (index, line) in self.lines.iter().enumerate() {
                 let (points, style) = (line.points.clone(), colour(index, line).filled().stroke_width(2));
-                let mark = if points.len() <= MOST_MARKED_POINTS { 3 } else { 0 };
+                let mark = if points.len() <= MAX_MARKED_POINTS { 3 } else { 0 };
                 match line.is_guide {
                     true => chart.draw_series(DashedLineSeries::new(points, 6, 5, style)).ok()?,
                     false => chart.draw_series(LineSeries::new(points, style).point_size(mark)).ok()?,

@@ -22,7 +22,7 @@ struct Marker {
     attempt: u32,
 }
 
-/// Whatever a run has left, even if it was killed or is still going.
+/// Whatever a run has left, even if it was killed or is still running.
 #[derive(Debug, Serialize)]
 pub struct Run {
     pub(crate) labels: Vec<Label>,
@@ -44,7 +44,7 @@ impl Run {
                 notes.push(match path.exists() {
                     true => format!("{error}."),
                     false => format!(
-                        "There is no {RESULT_FILE}: the run is still going, or was killed outright. Its device \
+                        "There is no {RESULT_FILE}: the run is still running, or was killed. Its device \
                          is unknown, and may be a CPU or the emulator."
                     ),
                 });
@@ -57,8 +57,8 @@ impl Run {
             && begun > ended
         {
             notes.push(format!(
-                "The status and figures are those of attempt {ended}. Attempt {begun} has left no result: it is \
-                 still going, was killed outright or was refused."
+                "The status and numbers are from attempt {ended}. Attempt {begun} has no result: it is \
+                 still running, was killed, or could not start."
             ));
         }
         let earlier_attempts = attempts::before(folder, result.as_ref().map_or(u32::MAX, |it| it.attempt))?;
@@ -68,7 +68,7 @@ impl Run {
         let metrics = Metrics::read(folder)?;
         if metrics.unreadable_lines > 0 {
             let lines = counted(metrics.unreadable_lines, "line");
-            notes.push(format!("The metrics have {lines} cut off or damaged; the rest is shown."));
+            notes.push(format!("The metrics have {lines} truncated or damaged; the rest is shown."));
         }
         let labels = result.as_ref().map(Label::of).unwrap_or_default();
         let usage = result.as_ref().map(|record| Usage::of(record, &earlier_attempts));
@@ -150,9 +150,9 @@ impl Run {
             ("fix", failure.and_then(|failure| failure.error.fix.clone())),
             (
                 "attempt",
-                record
-                    .filter(|it| it.attempt > 1)
-                    .map(|it| format!("{}; all figures but card-hours are of it alone", it.attempt)),
+                record.filter(|it| it.attempt > 1).map(|it| {
+                    format!("{}; all numbers except card-hours are for this attempt only", it.attempt)
+                }),
             ),
             ("started", record.map(|record| record.started_at.clone())),
             ("wall time", record.map(wall_time)),
@@ -173,8 +173,11 @@ impl Run {
                     format!("{} for {}", seconds(it.warmup_seconds), counted(it.warmup_steps, "step"))
                 }),
             ),
-            ("in a step", shares),
-            ("tensors' peak", training.and_then(|training| training.device_peak_bytes).map(bytes)),
+            ("step time", shares),
+            (
+                "device memory",
+                training.and_then(|training| training.device_peak_bytes).map(|peak| bytes(peak) + " at peak"),
+            ),
         ];
         facts.into_iter().filter_map(|(name, value)| Some((name, value?))).collect()
     }
@@ -185,13 +188,16 @@ fn gaps(record: &RunRecord, earlier: &[RunRecord]) -> Vec<String> {
     let mut notes = Vec::new();
     if record.status == Status::Unfinished {
         notes.push(format!(
-            "The run never ended: it is still going, or hpurun was killed or its Pod vanished. This is what was \
+            "The run has not ended: it is still running, or hpurun was killed or its Pod was deleted. This is what was \
              known {} after its start.",
             seconds(record.wall_seconds)
         ));
     }
     if let missing @ 1.. = (record.attempt as usize).saturating_sub(earlier.len() + 1) {
-        notes.push(format!("Card-hours leave out {} with no record.", counted(missing, "earlier attempt")));
+        notes.push(format!(
+            "Card-hours do not include {} with no record.",
+            counted(missing, "earlier attempt")
+        ));
     }
     notes
 }
@@ -207,7 +213,7 @@ fn wall_time(record: &RunRecord) -> String {
 }
 
 fn usage_blocks(record: &RunRecord, usage: &Usage) -> [Block; 3] {
-    let nodes = TableOf::new("Used, of what it had", &usage.nodes)
+    let nodes = TableOf::new("Resource usage", &usage.nodes)
         .text("node", |node| Some(node.node.clone()))
         .number("ranks", |node| Some(node.ranks.to_string()))
         .number("CPUs used", |node| Some(format!("{:.1} of {:.1}", node.cpus_used, node.cpus_available)))
@@ -218,7 +224,7 @@ fn usage_blocks(record: &RunRecord, usage: &Usage) -> [Block; 3] {
             Some(bytes(node.memory_bytes) + &limit)
         })
         .number("memory efficiency", |node| node.memory_share().map(percent));
-    let cards = TableOf::new("Cards, as hl-smi saw them", &record.cards)
+    let cards = TableOf::new("Card usage, from hl-smi", &record.cards)
         .text("node", |card| Some(card.node.clone()))
         .number("module", |card| Some(card.module_id.to_string()))
         .number("busy", |card| Some(percent(card.mean_utilization_percent / 100.0)))
@@ -230,7 +236,7 @@ fn usage_blocks(record: &RunRecord, usage: &Usage) -> [Block; 3] {
                 "Next time: hpurun submit --cards {cards} --cpus {cpus} --memory {memory_gib}Gi --time {minutes}m"
             )
         }
-        None => "No request can be advised from this run.".into(),
+        None => "Cannot recommend resources from this run.".into(),
     };
     let is_bad = record.status == Status::Failed;
     [nodes.block(), cards.block(), Block::Conclusion { headline, reasons: usage.remarks.clone(), is_bad }]

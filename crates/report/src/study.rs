@@ -5,20 +5,23 @@ use hpurun_core::record::Status;
 use hpurun_study::percent;
 use hpurun_study::scaling::{Measure, Point, Spread, Study, THROUGHPUT_MARK};
 
-use crate::layout::{Block, Section, TableOf, labelled, listed, typed};
+use crate::layout::{Block, Section, TableOf, labelled, listed, shell_command};
 use crate::plot::{Line, Plot};
 use crate::units::{self, figure, seconds};
 
 pub fn section(folder: &str, study: &Study) -> Section {
     let facts = vec![
         ("status", units::status(study.status)),
-        ("each run", format!("hpurun {}", typed(&study.workload.command))),
-        ("scaling", format!("{}, {} a size", study.workload.scaling, counted(study.repeats, "run"))),
+        ("each run", format!("hpurun {}", shell_command(&study.workload.command))),
+        (
+            "scaling",
+            format!("{}, {} for each number of cards", study.workload.scaling, counted(study.repeats, "run")),
+        ),
     ];
     let mut blocks = vec![Block::Facts(facts), speed_table(study), cost_table(study)];
     if study.measure == Measure::WallTime {
         blocks.push(Block::Note(format!(
-            "Speed-ups are of wall time, start-up included. To leave that out, have rank 0 print {THROUGHPUT_MARK}NUMBER."
+            "Speed-ups use wall time, which includes start-up. To exclude it, have rank 0 print {THROUGHPUT_MARK}NUMBER."
         )));
     }
     for point in &study.points {
@@ -76,7 +79,7 @@ fn speed_table(study: &Study) -> Block {
 
 fn cost_table(study: &Study) -> Block {
     let target = study.workload.target_accuracy;
-    TableOf::new("One whole run", &study.points)
+    TableOf::new("Cost of one run", &study.points)
         .number("cards", |point| Some(point.cards.to_string()))
         .number("wall time", |point| Some(seconds(point.wall_seconds?.median)))
         .number("warm-up", |point| point.warmup_seconds.map(seconds))
@@ -117,7 +120,7 @@ fn conclusion(study: &Study) -> Block {
     let (headline, reasons) = match &study.advice {
         Some(advice) => (format!("Use {}.", counted(advice.cards, "card")), advice.reasons.clone()),
         None => (
-            "No number of cards can be advised.".into(),
+            "Cannot recommend a number of cards.".into(),
             study.no_advice.iter().cloned().chain(other_labels).collect(),
         ),
     };

@@ -62,14 +62,14 @@ impl Usage {
         let nodes: Vec<_> = by_node.into_iter().map(|(node, ranks)| NodeUse::of(node, &ranks)).collect();
         let cards = real_cards(record).unwrap_or(0);
         let obstacle = match record.status {
-            _ if record.emulated => Some("A rehearsal does not show what real cards need."),
+            _ if record.emulated => Some("An emulated run does not show what real cards need."),
             Status::Unfinished | Status::Failed | Status::Interrupted => {
                 Some("The run did not finish, so it needs at least what it used.")
             }
             _ if record.attempt > 1 => {
-                Some("The run was resumed, and these figures are of its last attempt only.")
+                Some("The run was resumed, and these numbers are for its last attempt only.")
             }
-            _ if nodes.is_empty() => Some("No rank reported what it used."),
+            _ if nodes.is_empty() => Some("No rank reported its resource usage."),
             Status::Succeeded => None,
         };
         let most = |figure: fn(&NodeUse) -> f64| nodes.iter().map(figure).fold(0.0, f64::max);
@@ -145,7 +145,7 @@ fn remarks(record: &RunRecord, nodes: &[NodeUse]) -> Vec<String> {
         remarks.push("An MPIJob's time limit also counts its wait for cards: add that to --time.".to_owned());
     }
     if nodes.iter().any(|node| node.cpus_used > BUSY * node.cpus_available) {
-        remarks.push("The CPUs were nearly all busy, so more may be faster.".to_owned());
+        remarks.push("The CPUs were nearly all busy, so more CPUs may make it faster.".to_owned());
     }
     if nodes.iter().any(|node| node.memory_share() > Some(BUSY)) {
         remarks.push("Memory came close to the limit, at which the Pod is killed.".to_owned());
@@ -157,13 +157,13 @@ fn remarks(record: &RunRecord, nodes: &[NodeUse]) -> Vec<String> {
     }
     if let Some(busy) = cards_busy_share(record).filter(|busy| *busy < IDLE_CARD) {
         remarks.push(format!(
-            "The cards were {} busy. Try a larger batch, or fewer cards; `hpurun bench` finds the size.",
+            "The cards were {} busy. Try a larger batch, or fewer cards; `hpurun bench` finds the best number of cards.",
             percent(busy)
         ));
     }
     if record.cards.len() > record.world_size as usize && !record.emulated {
         remarks.push(format!(
-            "hl-smi showed {} cards for {}. Card-hours and the request count one card a rank, however many the \
+            "hl-smi showed {} cards for {}. Card-hours and the request count one card per rank, however many the \
              job held.",
             record.cards.len(),
             counted(record.world_size, "rank")

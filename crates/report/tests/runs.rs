@@ -49,7 +49,7 @@ fn report(files: &[(&str, String)]) -> (Report, Value) {
 }
 
 #[test]
-fn use_is_held_against_the_request_and_the_next_is_advised() {
+fn usage_is_compared_with_the_request_and_the_next_request_is_recommended() {
     let (report, run) = report(&[("result.json", result().to_string())]);
     assert_eq!(run["usage"]["card_hours"], 4.0);
     let text = report.text(100);
@@ -62,7 +62,7 @@ fn use_is_held_against_the_request_and_the_next_is_advised() {
 }
 
 #[test]
-fn time_is_held_against_the_limit_in_every_output() {
+fn time_is_compared_with_the_limit_in_every_output() {
     let limited = |seconds: u64| {
         let mut result = result();
         result["time_limit_seconds"] = seconds.into();
@@ -98,12 +98,12 @@ fn cards_that_no_rank_had_do_not_make_the_run_look_idle() {
 }
 
 #[test]
-fn the_result_of_an_earlier_attempt_is_not_passed_off_as_the_latest() {
+fn the_result_of_an_earlier_attempt_is_not_shown_as_the_latest() {
     for attempt in [1, 2] {
         let marker = json!({"format": 1, "command": "run", "attempt": attempt});
         let (report, _) = report(&[("result.json", result().to_string()), ("run.json", marker.to_string())]);
         for shown in [report.text(100), report.html(), report.csv().unwrap()] {
-            assert_eq!(shown.contains("Attempt 2 has left no result"), attempt == 2, "{shown}");
+            assert_eq!(shown.contains("Attempt 2 has no result"), attempt == 2, "{shown}");
         }
     }
 }
@@ -135,14 +135,14 @@ fn a_run_that_does_not_show_the_whole_need_gives_no_request() {
 }
 
 #[test]
-fn files_that_are_cut_off_anywhere_still_give_what_they_hold() {
+fn files_that_are_truncated_anywhere_are_still_read() {
     let whole = metrics(&[2.0, 1.0]);
     for length in 0..whole.len() {
         let (report, run) =
             report(&[("metrics.jsonl", whole[..length].into()), ("result.json", "{\"form".into())]);
         assert_eq!(run["metrics"]["steps"].as_array().unwrap().len(), whole[..length].matches('}').count());
         let is_cut = !(length == 0 || whole[..length].ends_with(['}', '\n']));
-        assert_eq!(report.text(100).contains("1 line cut off"), is_cut);
+        assert_eq!(report.text(100).contains("1 line truncated"), is_cut);
     }
     let saved_on_windows = format!("\u{feff}{}\r\n", whole.replace('\n', "\r\n"));
     assert_eq!(
@@ -161,7 +161,7 @@ fn any_losses_can_be_plotted_in_a_page_of_bounded_size() {
 }
 
 #[test]
-fn names_stay_text() {
+fn names_are_escaped() {
     let parent = tempfile::tempdir().unwrap();
     let mut result = result();
     result["ranks"][0]["node"] = "<img src=x>\u{1b}[2J".into();
@@ -181,7 +181,7 @@ fn names_stay_text() {
 }
 
 #[test]
-fn what_is_no_run_or_from_a_later_hpurun_is_refused() {
+fn a_folder_with_no_run_or_from_a_later_hpurun_is_refused() {
     let parent = tempfile::tempdir().unwrap();
     let later = folder(parent.path(), "later", &[("result.json", "{\"format\": 2}".into())]);
     for path in [later, folder(parent.path(), "empty", &[]), parent.path().join("absent")] {

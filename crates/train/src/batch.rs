@@ -6,9 +6,9 @@ use crate::model;
 /// One rank's input to one pass, ready for the model.
 #[derive(Clone, Debug, Default)]
 pub struct Batch {
-    /// 28 x 28 normalised values a row.
+    /// 28 x 28 normalised values per row.
     pub images: Vec<f32>,
-    /// One a row.
+    /// One per row.
     pub labels: Vec<i64>,
     /// What each row's loss is multiplied by before they are summed. Padding has 0.
     pub weights: Vec<f32>,

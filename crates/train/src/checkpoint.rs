@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use crate::State;
-use crate::recipe::Recipe;
+use crate::hyperparameters::Hyperparameters;
 use crate::state::is_weight;
 
 const FORMAT: u32 = 1;
@@ -47,15 +47,16 @@ pub(crate) enum Origin {
 #[derive(Serialize, Deserialize)]
 struct Description {
     format: u32,
-    recipe: Recipe,
+    #[serde(rename = "recipe")]
+    hyperparameters: Hyperparameters,
     position: Position,
     world_size: u32,
-    /// By file name. The description's own entry covers its recipe and position.
+    /// By file name. The description's own entry covers its hyperparameters and position.
     sha256: BTreeMap<String, String>,
 }
 
 pub(crate) struct Checkpoint {
-    pub recipe: Recipe,
+    pub hyperparameters: Hyperparameters,
     pub position: Position,
     pub world_size: u32,
     pub state: State,
@@ -66,7 +67,13 @@ pub(crate) struct Store<'a>(pub &'a Path);
 
 impl Store<'_> {
     /// Older checkpoints are removed only once the new one is whole on disk.
-    pub fn save(&self, recipe: &Recipe, position: &Position, world_size: u32, state: &State) -> Result<()> {
+    pub fn save(
+        &self,
+        hyperparameters: &Hyperparameters,
+        position: &Position,
+        world_size: u32,
+        state: &State,
+    ) -> Result<()> {
         let folder = checkpoint_folder(self.0, position.steps, position.epochs);
         if folder.exists() {
             return Ok(());
@@ -75,7 +82,8 @@ impl Store<'_> {
         let partial = parent.join(".partial");
         let write = || {
             fs_err::create_dir_all(&partial)?;
-            let mut sha256 = BTreeMap::from([(DESCRIPTION_FILE.to_owned(), own_digest(recipe, position))]);
+            let mut sha256 =
+                BTreeMap::from([(DESCRIPTION_FILE.to_owned(), own_digest(hyperparameters, position))]);
             for (name, weights) in [(MODEL_FILE, true), (OPTIMIZER_FILE, false)] {
                 let bytes = state.to_safetensors(|tensor| is_weight(tensor) == weights);
                 let mut file = fs_err::File::create(partial.join(name))?;
@@ -85,7 +93,7 @@ impl Store<'_> {
             }
             let description = Description {
                 format: FORMAT,
-                recipe: recipe.clone(),
+                hyperparameters: hyperparameters.clone(),
                 position: position.clone(),
                 world_size,
                 sha256,
@@ -102,14 +110,18 @@ impl Store<'_> {
     }
 
     /// The newest whole checkpoint. Damaged ones before it are reported and set aside, never deleted.
-    pub fn newest(&self, recipe: &Recipe, warn: &mut dyn FnMut(Error)) -> Result<Option<Checkpoint>> {
+    pub fn newest(
+        &self,
+        hyperparameters: &Hyperparameters,
+        warn: &mut dyn FnMut(Error),
+    ) -> Result<Option<Checkpoint>> {
         let mut damaged: Vec<(PathBuf, Error)> = Vec::new();
         for folder in checkpoints(self.0)? {
             match read(&folder) {
                 Err(Unreadable::Newer(error)) => return Err(error),
                 Err(Unreadable::Damaged(error)) => damaged.push((folder, error)),
                 Ok(checkpoint) => {
-                    recipe.check_continues(&checkpoint.recipe)?;
+                    hyperparameters.check_matches(&checkpoint.hyperparameters)?;
                     for (folder, error) in damaged {
                         let aside = (1..)
                             .map(|n| folder.with_extension(format!("damaged-{n}")))
@@ -124,7 +136,7 @@ impl Store<'_> {
         match damaged.first() {
             None => Ok(None),
             Some((_, error)) => Err(Error::usage(format!("no checkpoint can be read: {error}"))
-                .fix("restore one from a copy, or start afresh with another --out")),
+                .fix("restore one from a backup, or start a new run with another --out")),
         }
     }
 }
@@ -133,8 +145,8 @@ pub(crate) fn digest(bytes: &[u8]) -> String {
     hex::encode(Sha256::digest(bytes))
 }
 
-fn own_digest(recipe: &impl Serialize, position: &impl Serialize) -> String {
-    digest(&serde_json::to_vec(&(recipe, position)).unwrap_or_default())
+fn own_digest(hyperparameters: &impl Serialize, position: &impl Serialize) -> String {
+    digest(&serde_json::to_vec(&(hyperparameters, position)).unwrap_or_default())
 }
 
 fn read(folder: &Path) -> std::result::Result<Checkpoint, Unreadable> {
@@ -143,11 +155,11 @@ fn read(folder: &Path) -> std::result::Result<Checkpoint, Unreadable> {
     };
     // The digest is taken of the fields as stored, so that it holds when later versions add some.
     let stored: serde_json::Value = files::read_json(&folder.join(DESCRIPTION_FILE), FORMAT)?;
-    let Description { recipe, position, world_size, sha256, .. } =
+    let Description { hyperparameters, position, world_size, sha256, .. } =
         Description::deserialize(&stored).map_err(|error| damaged(DESCRIPTION_FILE, &error.to_string()))?;
     let verify = |name: &str, found: String| match sha256.get(name) {
         Some(recorded) if *recorded == found => Ok(()),
-        _ => Err(damaged(name, "its SHA-256 is not the recorded one")),
+        _ => Err(damaged(name, "its SHA-256 checksum does not match")),
     };
     verify(DESCRIPTION_FILE, own_digest(&stored["recipe"], &stored["position"]))?;
     let mut state = State::default();
@@ -157,6 +169,6 @@ fn read(folder: &Path) -> std::result::Result<Checkpoint, Unreadable> {
         verify(name, digest(&bytes))?;
         state.0.extend(State::from_safetensors(&bytes).map_err(|why| damaged(name, &why))?.0);
     }
-    state.check_against(recipe.model()).map_err(|why| damaged(MODEL_FILE, &why))?;
-    Ok(Checkpoint { recipe, position, world_size, state })
+    state.check_against(hyperparameters.model()).map_err(|why| damaged(MODEL_FILE, &why))?;
+    Ok(Checkpoint { hyperparameters, position, world_size, state })
 }

@@ -17,7 +17,7 @@ pub struct EngineInfo {
 /// The content of a file of `--save-model` or `--checkpoint`.
 #[derive(Clone, Debug)]
 pub struct TorchFile {
-    /// The weights, and the optimizer's memory where the file has it.
+    /// The weights, and the optimizer state where the file has it.
     pub state: State,
     /// Epochs completed.
     pub epoch: u32,
@@ -40,12 +40,12 @@ pub trait Engine {
 
     /// Each parameter's gradient for a batch, by the parameter's name, with no parameter changed. For `compare`.
     fn gradients(&mut self, _batch: &Batch) -> Result<State> {
-        Err(Error::usage("this engine cannot show its gradients").fix("use --engine torch"))
+        Err(Error::usage("this engine cannot export its gradients").fix("use --engine torch"))
     }
 
     /// Whether later steps average their gradients over the ranks, as they do at first. For `bench`.
     fn exchange_gradients(&mut self, _exchange: bool) -> Result<()> {
-        Err(Error::usage("this engine cannot time its communication").fix("use --engine torch"))
+        Err(Error::usage("this engine cannot measure its communication time").fix("use --engine torch"))
     }
 
     /// The last step's losses, summed with the batch's weights. Waits for the device.
@@ -54,7 +54,7 @@ pub trait Engine {
     /// Waits for the device.
     fn synchronize(&mut self) -> Result<()>;
 
-    /// Ten logits an example, without dropout or learning. It involves no other rank.
+    /// Ten logits per example, without dropout or learning. It involves no other rank.
     fn predict(&mut self, batch: &Batch) -> Result<Vec<f32>>;
 
     /// The most memory that tensors have taken on a card.

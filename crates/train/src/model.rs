@@ -17,7 +17,7 @@ pub enum Role {
     Parameter,
     /// A running statistic of batch norm.
     Statistic,
-    /// The optimizer's memory.
+    /// The optimizer state.
     Optimizer,
 }
 

@@ -14,7 +14,7 @@ use crate::random::{Purpose, Random};
 pub enum ShortBatch {
     /// It runs at its own size.
     Run,
-    /// It is filled with rows of weight 0, since a new shape would be compiled anew.
+    /// It is filled with rows of weight 0, since a new shape would be recompiled.
     Pad,
     /// It is left out, since padding would change batch norm.
     Drop,
@@ -34,7 +34,7 @@ pub struct Shard {
 pub struct Schedule {
     /// Examples in the training set.
     pub examples: usize,
-    /// Examples a step on each rank.
+    /// Examples per step on each rank.
     pub batch_size: usize,
     /// The number of ranks.
     pub ranks: usize,
@@ -43,7 +43,7 @@ pub struct Schedule {
 }
 
 impl Schedule {
-    /// Examples a full step, on all ranks.
+    /// Examples per full step, on all ranks.
     pub fn global_batch(&self) -> usize {
         self.batch_size * self.ranks
     }
@@ -95,7 +95,7 @@ pub fn test_shards(examples: usize, batch_size: usize, topology: Topology, pad: 
     (0..largest_share.div_ceil(full)).map(pass).collect()
 }
 
-/// The rate of an epoch, counted from 0.
+/// The learning rate of an epoch, counted from 0.
 pub fn learning_rate(options: &TrainOptions, epoch: u32) -> f64 {
     options.learning_rate * options.gamma.powf(epoch.into())
 }

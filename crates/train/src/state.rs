@@ -1,4 +1,4 @@
-//! Weights and optimizer memory on the host, free of any device or engine.
+//! Weights and optimizer state on the host, free of any device or engine.
 
 use std::collections::BTreeMap;
 
@@ -60,7 +60,7 @@ impl State {
                 let values = bytemuck::pod_collect_to_vec(view.data());
                 Ok((name.to_owned(), Tensor { shape: view.shape().to_vec(), values }))
             }
-            other => Err(format!("{name} holds {other}, not F32")),
+            other => Err(format!("{name} has dtype {other}, not F32")),
         };
         file.iter().map(read).collect::<Result<_, _>>().map(Self)
     }

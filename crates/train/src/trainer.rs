@@ -1,9 +1,9 @@
 //! The loop: epochs of steps, a test after each, checkpoints, and stopping together.
 
+mod evaluate;
 mod finish;
-mod probes;
+mod measure;
 mod start;
-mod test;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
@@ -15,7 +15,7 @@ use hpurun_data::Data;
 
 use crate::checkpoint::{Position, Store};
 use crate::clock::Clock;
-use crate::recipe::Recipe;
+use crate::hyperparameters::Hyperparameters;
 use crate::schedule::{self, Schedule};
 use crate::{Batch, Engine, Group, State, model};
 
@@ -48,7 +48,7 @@ pub struct Session<'a> {
     events: &'a dyn Fn(Event),
     data: Data,
     schedule: Schedule,
-    recipe: Recipe,
+    hyperparameters: Hyperparameters,
     position: Position,
     resumed_state: Option<State>,
     clock: Clock,
@@ -70,7 +70,7 @@ impl Session<'_> {
         self.clock = Clock::new(steps_to_do.saturating_sub(self.position.epoch_steps));
         let info = engine.info()?;
         self.requests.nothing_to_save.store(false, Ordering::SeqCst);
-        self.wait_for_all();
+        self.barrier();
         self.report(Event::Started(Started {
             device_name: info.device_name,
             torch_version: info.torch_version,
@@ -90,7 +90,7 @@ impl Session<'_> {
             self.position.epochs += 1;
             self.position.epoch_steps = 0;
             if self.has_work() {
-                self.save_on_the_way(engine)?;
+                self.save_and_continue(engine)?;
             }
         }
         if test.is_none() {
@@ -135,7 +135,7 @@ impl Session<'_> {
             self.position.epoch_steps += 1;
 
             let warmed_up = self.clock.count(self.schedule.positions(step).len(), data_time);
-            let save = self.confer();
+            let save = self.agree_on_requests();
             let last = self.position.epoch_steps == self.steps_per_epoch() || self.stopping.is_some();
             let log = last || step == 0 || (step + 1).is_multiple_of(options.log_interval);
             if warmed_up || save || log {
@@ -150,7 +150,7 @@ impl Session<'_> {
                 }
             }
             if save && self.stopping.is_none() {
-                self.save_on_the_way(engine)?;
+                self.save_and_continue(engine)?;
             }
         }
         Ok(())
@@ -162,8 +162,8 @@ impl Session<'_> {
         Batch::gather(self.job.options.model, &self.data.train, &order[shard.positions], shard.rows, weight)
     }
 
-    /// Pools what each rank has been asked, so that all act at the same step. Says whether to save.
-    fn confer(&mut self) -> bool {
+    /// Shares each rank's stop and save requests, so that all ranks act at the same step. Returns whether to save.
+    fn agree_on_requests(&mut self) -> bool {
         let due = match self.job.options.checkpoint_every {
             Some(steps) => self.position.steps.is_multiple_of(steps),
             None => self.is_first_rank() && self.last_save.elapsed() >= CHECKPOINT_PERIOD,
@@ -208,30 +208,35 @@ impl Session<'_> {
     }
 
     /// A checkpoint that cannot be written is no reason to throw the run away.
-    fn save_on_the_way(&mut self, engine: &mut dyn Engine) -> Result<()> {
+    fn save_and_continue(&mut self, engine: &mut dyn Engine) -> Result<()> {
         if self.is_first_rank() {
             let state = engine.export(&model::tensors(self.job.options.model))?;
             if let Err(error) = self.save(&state) {
-                self.report(Event::Warning(Error { message: format!("{error}; training goes on"), ..error }));
+                self.report(Event::Warning(Error {
+                    message: format!("{error}; training continues"),
+                    ..error
+                }));
             }
         }
-        self.wait_for_all();
+        self.barrier();
         self.last_save = Instant::now();
         Ok(())
     }
 
     fn save(&self, state: &State) -> Result<()> {
         let world_size = self.group.topology().world_size;
-        Store(&self.job.out).save(&self.recipe, &self.position, world_size, state).map_err(|error| Error {
-            message: format!(
-                "step {} was not saved, and older checkpoints are intact: {error}",
-                self.position.steps
-            ),
-            ..error
+        Store(&self.job.out).save(&self.hyperparameters, &self.position, world_size, state).map_err(|error| {
+            Error {
+                message: format!(
+                    "step {} was not saved, and older checkpoints are intact: {error}",
+                    self.position.steps
+                ),
+                ..error
+            }
         })
     }
 
-    fn wait_for_all(&self) {
+    fn barrier(&self) {
         self.group.sum(&mut [0.0]);
     }
 

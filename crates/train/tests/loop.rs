@@ -210,7 +210,7 @@ fn what_cannot_be_resumed_is_left_as_it_is() {
 }
 
 #[test]
-fn three_checkpoints_are_kept_and_a_met_target_ends_the_run_for_good() {
+fn three_checkpoints_are_kept_and_a_met_target_ends_the_run() {
     let out = TempDir::new().unwrap();
     let mut job = job(&out);
     (job.options.epochs, job.options.target_accuracy, job.options.patience) = (9, Some(1.0), 4);

@@ -62,7 +62,7 @@ def compile_command(output: Path) -> list[str]:
     if shutil.which(compiler[0]) is None:
         raise BuildError(
             f"the HPU emulator is compiled once for your PyTorch, and the C++ compiler `{compiler[0]}` was not found",
-            "install one (sudo apt-get install g++), or name yours in the variable CXX",
+            "install one (sudo apt-get install g++), or set CXX to your compiler",
         )
     import torch
 
@@ -103,7 +103,7 @@ def ensure_library() -> Path:
             if done.returncode != 0:
                 raise BuildError(
                     f"`{command[0]}` could not compile the HPU emulator; its output is in {log}",
-                    "use PyTorch 2.6 to 2.10 and g++ 9 or later (the variable CXX names the compiler)",
+                    "use PyTorch 2.6 to 2.10 and g++ 9 or later (set CXX to choose the compiler)",
                 )
             with partial.open("rb") as written:
                 os.fsync(written.fileno())
@@ -115,8 +115,8 @@ def answer(command: str) -> dict[str, object]:
     try:
         if bridge := real_bridge():
             raise BuildError(
-                f"{sys.executable} has Intel's Gaudi bridge in {bridge}, and the emulator never takes its place",
-                "drop --emulate-hpu to use the cards, or choose a Python without the bridge with --python",
+                f"{sys.executable} has Intel's Gaudi bridge in {bridge}, and the emulator cannot be used together with it",
+                "remove --emulate-hpu to use the cards, or choose a Python without the bridge with --python",
             )
         return {"compiled": (ensure_library() if command == "compile" else library_path()).exists()}
     except BuildError as error:

@@ -21,7 +21,7 @@ def visible_modules() -> list[int]:
         refuse(
             "visible-modules",
             f"HABANA_VISIBLE_MODULES is {listed!r}, which is not a list of module IDs",
-            "set it to numbers with commas between them, such as 0,1, or unset it",
+            "set it to comma-separated numbers, such as 0,1, or unset it",
             ValueError,
         )
 
@@ -51,14 +51,14 @@ def acquire() -> None:
         refuse(
             "forked-child",
             "a forked child process used its parent's HPU",
-            "keep data sets and collate functions on the CPU, and start processes that need a card with spawn",
+            "keep datasets and collate functions on the CPU, and start processes that need a card with spawn",
         )
     if settings.lazy_requested() != settings.is_lazy():
         report(
             "mode-set-too-late",
             "warning",
             "the script changed PT_HPU_LAZY_MODE after the bridge had read it, so the mode did not change",
-            "choose the mode with --mode, and drop the assignment",
+            "choose the mode with --mode, and remove the assignment",
         )
     with _lock:
         if _holder is None:
@@ -83,5 +83,5 @@ def _take_any() -> None:
     refuse(
         "acquire-failed",
         f"Device acquire failed. {why} (cards: {settings.CARDS})",
-        "a card serves one process: ask for as many cards as processes, and give each its own HLS_MODULE_ID",
+        "only one process can use a card: request as many cards as processes, and give each its own HLS_MODULE_ID",
     )

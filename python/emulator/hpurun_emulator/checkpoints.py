@@ -72,8 +72,8 @@ def patch() -> None:
             report(
                 "pickle-protocol",
                 "note",
-                "lazy mode saves with pickle protocol 4, which stock PyTorch cannot load with weights_only=True",
-                "pass pickle_protocol=2 to torch.save if the file is to be read on another machine",
+                "lazy mode saves with pickle protocol 4, which standard PyTorch cannot load with weights_only=True",
+                "pass pickle_protocol=2 to torch.save if the file will be loaded on another machine",
             )
         stock_save(_on_cpu(obj), f, pickle_module, 4 if pickle_protocol is None else pickle_protocol, *args, **options)
 

@@ -18,7 +18,7 @@ if settings.is_lazy():
     refuse(
         "compile-in-lazy-mode",
         "Invalid backend: 'hpu_backend' does not exist in lazy mode",
-        "use --mode compile (PT_HPU_LAZY_MODE=0), or drop torch.compile",
+        "use --mode compile (PT_HPU_LAZY_MODE=0), or remove torch.compile",
     )
 
 

@@ -14,7 +14,7 @@ from typing import Literal, NamedTuple, NoReturn
 from . import settings
 
 # One cause can show on many lines. Errors are not limited.
-MOST_LINES_PER_RULE = 10
+MAX_LINES_PER_RULE = 10
 
 _START = Path.cwd()
 _EMULATOR = str(Path(__file__).parents[1])
@@ -68,7 +68,7 @@ def here() -> Place | None:
 def report(rule: str, severity: Literal["error", "warning", "note"], message: str, fix: str) -> None:
     """Record a finding at the line that the script is now on."""
     place = here()
-    if (rule, place) in _written or (severity != "error" and _lines[rule] >= MOST_LINES_PER_RULE):
+    if (rule, place) in _written or (severity != "error" and _lines[rule] >= MAX_LINES_PER_RULE):
         return
     _written.add((rule, place))
     _lines[rule] += 1

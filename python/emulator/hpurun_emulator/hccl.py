@@ -90,7 +90,7 @@ def _reduced(group: Boxed, values: Tensor, boxed_op: Boxed) -> Tensor:
         report(
             "inexact-reduce",
             "warning",
-            "hccl reduces integers as float32, and this result is beyond 2**24, where that loses digits",
+            "hccl reduces integers as float32, and this result is larger than 2**24, so it loses precision",
             'reduce exact counters as CPU tensors, in a group from new_group(backend="gloo")',
         )
     return carried.to(values.dtype)
@@ -256,12 +256,12 @@ def barrier(_tensor: Tensor, group: Boxed, *_: object) -> Boxed:
 
 @_kernel
 def recv_any_source_(*_: object) -> NoReturn:
-    refuse("unsupported-collective", "hccl cannot receive from any source", "give recv() its src")
+    refuse("unsupported-collective", "hccl cannot receive from any source", "pass src to recv()")
 
 
 @_kernel
 def allgather_coalesced_(*_: object) -> NoReturn:
-    refuse("unsupported-collective", "hccl has no all_gather_coalesced", "call all_gather() for each tensor")
+    refuse("unsupported-collective", "hccl does not support all_gather_coalesced", "call all_gather() for each tensor")
 
 
 def _create(store: object, rank: int, size: int, timeout: timedelta) -> Any:

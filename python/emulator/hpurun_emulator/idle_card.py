@@ -67,7 +67,7 @@ def _trained_on_host(trainer: str, weights: Sequence[torch.Tensor]) -> None:
             "error",
             f"the training never reached the card: {trainer} updated {count:,} weights that are on the CPU",
             'move the model and each batch with .to("hpu"). If a library chooses the device, as with "auto", it may '
-            'not know Gaudi: tell it "hpu". `hpurun port` rewrites a CUDA script',
+            'not detect a Gaudi: pass it "hpu". `hpurun port` rewrites a CUDA script',
         )
 
 

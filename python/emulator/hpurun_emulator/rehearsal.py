@@ -18,7 +18,7 @@ from . import card, idle_card, settings
 from .device import memory, native
 from .findings import Place, here, refuse, report
 
-# A sound script meets new shapes in its first step, its evaluation, and the last short batch of each.
+# A correct script meets new shapes in its first step, its evaluation, and the last short batch of each.
 NEW_SHAPES = 6
 NEW_SHAPES_WITHIN_STEPS = 50
 STEPS_IN_A_ROW_WITH_SYNC = 5
@@ -68,7 +68,7 @@ def _no_mark_step(span: str, when: str) -> None:
     report(
         "no-mark-step",
         "warning",
-        f"lazy mode, and {span} without mark_step(): operations pile up in one large graph",
+        f"lazy mode, and {span} without mark_step(): operations accumulate in one large graph",
         f"call habana_frameworks.torch.core.mark_step() {when}",
     )
 
@@ -104,7 +104,7 @@ def host_sync(_detail: str = "") -> None:
         report(
             "sync-in-hpu-graph",
             "warning",
-            "a value is read back inside an HPU graph; a replay skips this Python, and any choice that it makes",
+            "a value is read back inside an HPU graph; a replay skips this Python code, and any branch that depends on the value",
             "move the line out of the graphed code, or use torch.where in place of an `if` on a tensor",
         )
     place, step = here(), _progress.step
@@ -118,7 +118,7 @@ def host_sync(_detail: str = "") -> None:
             "host-sync",
             "warning",
             "the host waits for the card on every training step (.item(), .cpu(), print, or `if` on a tensor)",
-            "add the values up on the card (total += loss.detach()), and read them only when you log",
+            "accumulate the values on the card (total += loss.detach()), and read them only when you log",
         )
 
 
@@ -182,7 +182,7 @@ def _float64(_detail: str) -> None:
         report(
             "float64",
             "warning",
-            "a float64 tensor on the HPU: a Gaudi holds it as float32, while the emulator keeps all its digits",
+            "a float64 tensor on the HPU: a Gaudi stores it as float32, while the emulator keeps full precision",
             "use .float() (NumPy's default type is float64), and do what needs float64 on the CPU",
         )
 
@@ -191,7 +191,7 @@ def _small_float(dtype: str) -> None:
     if settings.GENERATION == 1:
         refuse(
             "unsupported-dtype",
-            f"first-generation Gaudi has no {dtype}",
+            f"first-generation Gaudi does not support {dtype}",
             "use torch.bfloat16, which needs no gradient scaler",
         )
 
@@ -202,7 +202,7 @@ def _int64(_detail: str) -> None:
         report(
             "int64-range",
             "warning",
-            "an int64 tensor holds values beyond 32 bits, which is all that this Gaudi keeps of them",
+            "an int64 tensor has values that do not fit in 32 bits, but this Gaudi stores only 32 bits",
             "keep such values on the CPU, or set PT_ENABLE_INT64_SUPPORT=1",
         )
 
@@ -219,7 +219,7 @@ def _device_index(device: str) -> None:
     report(
         "device-index",
         "warning",
-        f'"{device}" does not choose a card: a process has one, and its tensors are on hpu:0',
+        f'"{device}" does not select a card: a process uses only one, and its tensors are on hpu:0',
         'use torch.device("hpu") on every rank',
     )
 

@@ -35,7 +35,7 @@ class Adapter(ABC):
 
     def record_graphs(self, model: nn.Module) -> None:
         """Makes the model replay a recorded graph, for `--graphs`."""
-        raise NotImplementedError(f"{self.device.type} has no graphs")
+        raise NotImplementedError(f"{self.device.type} does not support --graphs")
 
     @abstractmethod
     def upload(self, tensor: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from hpurun_bridge import models
 from hpurun_bridge.devices.base import Adapter
-from hpurun_bridge.settings import Refusal, Settings
+from hpurun_bridge.settings import UsageError, Settings
 
 
 class Cuda(Adapter):
@@ -19,7 +19,7 @@ class Cuda(Adapter):
         super().__init__(settings)
         gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
         if gpus == 0:
-            raise Refusal(
+            raise UsageError(
                 f"PyTorch {torch.__version__} finds no usable CUDA device",
                 "check nvidia-smi, and that torch is a CUDA build; to train on the CPU, pass --device cpu",
             )

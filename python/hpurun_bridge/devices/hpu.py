@@ -11,7 +11,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from hpurun_bridge import models
 from hpurun_bridge.devices.base import Adapter
-from hpurun_bridge.settings import Refusal, Settings
+from hpurun_bridge.settings import UsageError, Settings
 
 
 class Hpu(Adapter):
@@ -21,7 +21,7 @@ class Hpu(Adapter):
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
         if not hpu.is_available():
-            raise Refusal("the Habana bridge finds no usable card", "run `hpurun check` in this container")
+            raise UsageError("the Habana bridge finds no usable card", "run `hpurun check` in this container")
         # A process has one card, the one that HLS_MODULE_ID names, so there is no index.
         self.device = torch.device("hpu")
 

@@ -52,7 +52,7 @@ impl Saved {
             return Err("it is from a big-endian machine".into());
         }
         (saved.pickle, saved.outermost) = Pickle::parse(&saved.entry("data.pkl", PICKLE_LIMIT)?)
-            .ok_or("its pickle is damaged, or holds more than state dicts")?;
+            .ok_or("its pickle is damaged, or contains objects other than state dicts")?;
         Ok(saved)
     }
 
@@ -69,7 +69,7 @@ impl Saved {
         let field = |dict, name: &str| self.get(dict, &Value::Text(name.into()));
         let Value::Dict(weights) = &self.pickle[field(self.outermost, "model").unwrap_or(self.outermost)]
         else {
-            return Err("it holds no state dict".into());
+            return Err("it contains no state dict".into());
         };
         let mut found = BTreeMap::new();
         for &[name, tensor] in weights.as_chunks().0 {
@@ -93,7 +93,7 @@ impl Saved {
         let epoch = match field(self.outermost, "epoch").map(|epoch| &self.pickle[epoch]) {
             None => 0,
             Some(&Value::Int(epoch @ 0..0x8000_0000)) => epoch as u32,
-            Some(_) => return Err("its epoch is not a count".into()),
+            Some(_) => return Err("its epoch is not a valid integer".into()),
         };
 
         let mut state = State::default();

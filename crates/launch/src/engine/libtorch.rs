@@ -13,7 +13,7 @@ use crate::Job;
 const LIBRARY: &str = "libtorch_cpu.so";
 
 pub(crate) fn no_hpu() -> Error {
-    Error::usage("--engine tch has no HPU device").fix("use --engine torch, or --device cpu")
+    Error::usage("--engine tch does not support the HPU").fix("use --engine torch, or --device cpu")
 }
 
 /// Refuses what only the other engine does. It needs neither a card nor the engine.
@@ -26,7 +26,8 @@ pub fn check_job(job: &Job) -> Result<()> {
         _ if job.training().is_some_and(|options| options.graphs) => "--graphs".to_owned(),
         _ => return Ok(()),
     };
-    Err(Error::usage(format!("--engine tch has no {flag}")).fix("use --engine torch, or leave that flag out"))
+    Err(Error::usage(format!("--engine tch does not support {flag}"))
+        .fix("use --engine torch, or remove that flag"))
 }
 
 /// Another libtorch would stop the engine at a missing C++ symbol, or let it run on other layouts of its objects.
@@ -40,7 +41,7 @@ pub fn check_library(engine: &Path) -> Result<()> {
     // With this variable the loader lists the libraries that it finds, and runs nothing.
     let listing = ask(Command::new(engine).env("LD_TRACE_LOADED_OBJECTS", "1"))?;
     let Some(library) = listed_library(&listing.stdout) else {
-        return Err(Error::usage(format!("{built_for}, and finds no {LIBRARY}")).fix(fix));
+        return Err(Error::usage(format!("{built_for}, but cannot find {LIBRARY}")).fix(fix));
     };
     if let Some(found) = version_of(&library) {
         // Starting the engine only to ask would load libtorch twice, and add half to the time to the first step.
@@ -48,7 +49,7 @@ pub fn check_library(engine: &Path) -> Result<()> {
             return Ok(());
         }
         return Err(Error::usage(format!("{built_for}, and {} is version {found}", library.display()))
-            .fix(format!("if LD_LIBRARY_PATH has that folder, take it out; or else {fix}")));
+            .fix(format!("if LD_LIBRARY_PATH contains that folder, remove it; otherwise {fix}")));
     }
     let answer = ask(Command::new(engine).arg("--describe"))?;
     let description = serde_json::from_str(&answer.stdout).map_err(|_| no_start(answer.last_line()))?;

@@ -12,7 +12,7 @@ use crate::syntax::Node;
 
 pub const AUTOCAST: Rule = Rule {
     name: "autocast",
-    summary: "CUDA's autocast. It becomes bfloat16 on a Gaudi, and stays off on a CPU",
+    summary: "CUDA autocast. It becomes bfloat16 on a Gaudi, and stays off on a CPU",
     example: [
         "context = torch.cuda.amp.autocast()",
         "context = torch.autocast(DEVICE, enabled=DEVICE != \"cpu\")",
@@ -149,7 +149,7 @@ fn report_float16<'a>(script: &Script<'a>, report: &mut Report<'_, 'a>) {
         report.warning(
             node,
             "first-generation Gaudi cards have no float16",
-            "use bfloat16 on the card, or run on Gaudi2",
+            "use bfloat16, or run on Gaudi2",
         );
     }
 }

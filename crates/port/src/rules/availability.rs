@@ -14,7 +14,7 @@ use crate::syntax::Node;
 pub const RULE: Rule = Rule {
     name: "availability",
     summary: "`torch.cuda.is_available()`, `.is_cuda` and comparisons with `\"cuda\"` or `\"nccl\"`. \
-              A test that only guards CUDA's own features stays",
+              A check that only guards CUDA-specific features is not changed",
     example: ["use_gpu = torch.cuda.is_available()", "use_gpu = DEVICE != \"cpu\""],
     rewrite,
     ..DOES_NOTHING

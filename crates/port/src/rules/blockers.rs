@@ -1,4 +1,4 @@
-//! What no rewrite can bring to a Gaudi. The user hears of it before queueing.
+//! What no rewrite can bring to a Gaudi. It is reported before the job is submitted.
 
 use hpurun_core::{Finding, Severity};
 
@@ -10,7 +10,7 @@ use crate::syntax::Node;
 
 pub const CUDA_LIBRARY: Rule = Rule {
     name: "cuda-library",
-    summary: "Triton, CuPy, Apex, bitsandbytes, flash-attention, compiled graph-network libraries and the like. \
+    summary: "Triton, CuPy, Apex, bitsandbytes, flash-attention, compiled graph neural network libraries and similar ones. \
               An import under `try` is only a warning",
     example: ["import flash_attn", "import flash_attn"],
     report: report_libraries,
@@ -30,7 +30,7 @@ pub const CUDA_KERNEL: Rule = Rule {
 
 pub const DATA_PARALLEL: Rule = Rule {
     name: "data-parallel",
-    summary: "`DataParallel`, which drives several cards from one process",
+    summary: "`DataParallel`, which uses several cards from one process",
     example: ["model = torch.nn.DataParallel(model)", "model = torch.nn.DataParallel(model)"],
     report: report_data_parallel,
     ..DOES_NOTHING
@@ -38,7 +38,7 @@ pub const DATA_PARALLEL: Rule = Rule {
 
 pub const REDUCE_OP: Rule = Rule {
     name: "reduce-op",
-    summary: "`ReduceOp.AVG` and the bitwise reductions, which `hccl` lacks",
+    summary: "`ReduceOp.AVG` and the bitwise reductions, which `hccl` does not support",
     example: ["dist.all_reduce(x, dist.ReduceOp.AVG)", "dist.all_reduce(x, dist.ReduceOp.AVG)"],
     report: report_reductions,
     ..DOES_NOTHING
@@ -76,19 +76,19 @@ const LIBRARIES: &[(&[&str], &str)] = &[
         ],
         REWRITE_KERNEL,
     ),
-    (&["cupy", "cupyx"], "use torch tensors on the card, or NumPy and SciPy on the host"),
+    (&["cupy", "cupyx"], "use torch tensors on the HPU, or NumPy and SciPy on the CPU"),
     (
         &["faiss.StandardGpuResources", "faiss.index_cpu_to_gpu", "faiss.index_cpu_to_all_gpus"],
-        "keep the index on the host",
+        "keep the index on the CPU",
     ),
-    (&["cudf", "cuml", "cugraph"], "use pandas, scikit-learn or NetworkX on the host"),
+    (&["cudf", "cuml", "cugraph"], "use pandas, scikit-learn or NetworkX on the CPU"),
     (
         &["apex", "amp_C"],
         "use `torch.autocast`, DDP and `torch.optim`; fused optimizers are in `habana_frameworks.torch.hpex.optimizers`",
     ),
     (
         &["bitsandbytes", "transformers.BitsAndBytesConfig", "auto_gptq", "awq", "unsloth"],
-        "train in bfloat16 with `torch.optim`; to quantise on Gaudi2 or later, see Intel Neural Compressor",
+        "train in bfloat16 with `torch.optim`; to quantize on Gaudi2 or later, see Intel Neural Compressor",
     ),
     (&["flash_attn", "flash_attn_interface", "xformers"], ATTENTION),
     (
@@ -104,15 +104,18 @@ const LIBRARIES: &[(&[&str], &str)] = &[
 
 const FRAMEWORKS: &[(&[&str], &str)] = &[
     (&["lightning", "pytorch_lightning"], "use the accelerator of the `lightning-habana` package"),
-    (&["deepspeed"], "install Intel's fork, HabanaAI/DeepSpeed, of the image's release"),
+    (
+        &["deepspeed"],
+        "install Intel's fork, HabanaAI/DeepSpeed, for the same Gaudi software release as the image",
+    ),
     (
         &["accelerate", "transformers.Trainer", "transformers.Seq2SeqTrainer", "trl"],
-        "recent versions find a Gaudi by themselves: use `--mode eager` and bf16, not fp16",
+        "recent versions detect a Gaudi automatically: use `--mode eager` and bf16, not fp16",
     ),
     (&["horovod"], "use DistributedDataParallel"),
     (
         &["torch_geometric"],
-        "it can run without its compiled companions, but each new graph size compiles anew: pad to a few sizes",
+        "it can run without its compiled extensions, but each new graph size causes a recompilation: pad graphs to a few fixed sizes",
     ),
 ];
 
@@ -193,7 +196,7 @@ fn report_kernels<'a>(script: &Script<'a>, report: &mut Report<'_, 'a>) {
     for source in
         script.all("string").filter(|string| string.text().contains("__global__ ") && !string.is_statement())
     {
-        report.error(source, "this string holds a CUDA kernel", REWRITE_KERNEL);
+        report.error(source, "this string contains a CUDA kernel", REWRITE_KERNEL);
     }
 }
 
@@ -215,10 +218,10 @@ fn report_data_parallel<'a>(script: &Script<'a>, report: &mut Report<'_, 'a>) {
         .map(|(node, _)| node)
         .chain(script.calls("DataParallel").filter_map(|call| call.field("function")))
     {
-        let fix = "use DistributedDataParallel with `hpurun run -n N`; for one card, drop the wrapper";
+        let fix = "use DistributedDataParallel with `hpurun run -n N`; for one card, remove the wrapper";
         report.error(
             node,
-            "`DataParallel` drives several cards from one process, but a process has one Gaudi card",
+            "`DataParallel` uses several cards from one process, but a process can use only one Gaudi card",
             fix,
         );
     }
@@ -234,9 +237,9 @@ fn report_reductions<'a>(script: &Script<'a>, report: &mut Report<'_, 'a>) {
         {
             let fix = match node.name() {
                 "AVG" => "reduce with `ReduceOp.SUM`, then divide by the world size",
-                _ => "reduce with `ReduceOp.SUM`, or on the host in a `gloo` group",
+                _ => "reduce with `ReduceOp.SUM`, or on the CPU in a `gloo` group",
             };
-            report.error(node, format!("`hccl` has no `ReduceOp.{}`", node.name()), fix);
+            report.error(node, format!("`hccl` does not support `ReduceOp.{}`", node.name()), fix);
         }
     }
 }
@@ -249,7 +252,7 @@ fn report_frameworks<'a>(script: &Script<'a>, report: &mut Report<'_, 'a>) {
             seen.push(name);
             report.warning(
                 node,
-                format!("`{name}` has device code of its own, which this port does not reach"),
+                format!("`{name}` has its own device handling, which `hpurun port` cannot change"),
                 fix,
             );
         }

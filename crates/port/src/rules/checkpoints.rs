@@ -8,7 +8,7 @@ use crate::script::Script;
 
 pub const RULE: Rule = Rule {
     name: "checkpoint",
-    summary: "`torch.save` keeps PyTorch's usual format: lazy mode would write one that `torch.load` refuses elsewhere. \
+    summary: "`torch.save` keeps PyTorch's default format: lazy mode would write one that `torch.load` rejects on other machines. \
               `torch.load` without `map_location` is reported",
     example: ["torch.save(state, path)", "torch.save(state, path, pickle_protocol=2)"],
     rewrite,
@@ -28,7 +28,7 @@ fn report<'a>(script: &Script<'a>, report: &mut Report<'_, 'a>) {
         if call.argument(3, "pickle_protocol").is_none() {
             report.note(
                 call,
-                "in lazy mode this writes a file that `torch.load` refuses elsewhere",
+                "in lazy mode this writes a file that `torch.load` rejects on other machines",
                 "pass `pickle_protocol=2`",
             );
         }

@@ -11,8 +11,8 @@ use crate::syntax::Node;
 
 pub const RULE: Rule = Rule {
     name: "cuda-api",
-    summary: "`torch.cuda.*`: counting, synchronising, seeds, streams, events and memory figures go to the device's \
-              own module; what only CUDA has, such as `set_device` and NVTX, runs only there",
+    summary: "`torch.cuda.*`: device count, synchronization, seeds, streams, events and memory statistics use the device's \
+              own module; CUDA-only calls, such as `set_device` and NVTX, run only on CUDA",
     example: ["torch.cuda.synchronize()", "ACCELERATOR.synchronize()"],
     rewrite,
     report,
@@ -165,21 +165,21 @@ fn report<'a>(script: &Script<'a>, report: &mut Report<'_, 'a>) {
                 report.note(
                     node,
                     format!("`{path}` does nothing on a Gaudi"),
-                    "nothing: `torch.manual_seed` seeds the card",
+                    "none needed: `torch.manual_seed` also seeds the HPU",
                 );
             }
             _ if path == "torch.cuda.current_device"
                 && node.call().is_some_and(|call| stands_for_rank(script, call)) =>
             {
-                let message = "on a Gaudi this is 0 in every process, so it cannot tell ranks apart";
+                let message = "on a Gaudi this is 0 in every process, so it cannot be used as the rank";
                 let choice = node.parent().parent();
                 report.warning(choice, message, "use `int(os.environ[\"LOCAL_RANK\"])`");
             }
             Some(support) if support == Support::Harmless || path == "torch.cuda.device" && idle => {
                 report.note(
                     node,
-                    format!("`{path}` concerns only CUDA, and is harmless on a Gaudi"),
-                    "nothing",
+                    format!("`{path}` only affects CUDA, and is harmless on a Gaudi"),
+                    "none needed",
                 );
             }
             _ => {}
@@ -240,7 +240,7 @@ mod tests {
     }
 
     #[test]
-    fn the_current_device_is_no_rank_on_a_gaudi() {
+    fn the_current_device_is_not_a_rank_on_a_gaudi() {
         for code in ["rank = torch.cuda.current_device()", "main = torch.cuda.current_device() == 0"] {
             reports(code, &["1 warning cuda-api", "1 note cuda-left"]);
         }

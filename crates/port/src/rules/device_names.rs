@@ -182,7 +182,7 @@ fn report<'a>(script: &Script<'a>, report: &mut Report<'_, 'a>) {
         if let Some(number) = call.positional(0).filter(|number| number.is("integer") && number.text() != "0")
         {
             let message =
-                format!("on a Gaudi, GPU {} becomes the one card that a process has", number.text());
+                format!("on a Gaudi, GPU {} becomes the only card that the process can use", number.text());
             report.warning(
                 call,
                 message,
@@ -202,9 +202,11 @@ fn report<'a>(script: &Script<'a>, report: &mut Report<'_, 'a>) {
             && call.argument(0, "type").is_some_and(|kind| kind.literal().is_none())
     });
     for node in numbered_string.chain(numbered_call).filter(|node| script.reach(*node).has(Devices::HPU)) {
-        let message =
-            format!("`{}` may give the HPU a number, but a process has one card", excerpt(node.text()));
-        report.warning(node, message, "leave the number out when the device is \"hpu\"");
+        let message = format!(
+            "`{}` may give the HPU a device index, but a process can use only one card",
+            excerpt(node.text())
+        );
+        report.warning(node, message, "omit the index when the device is \"hpu\"");
     }
 }
 

@@ -12,7 +12,7 @@ use crate::syntax::Node;
 
 pub const BACKEND: Rule = Rule {
     name: "backend",
-    summary: "`nccl`, a missing backend, and `device_id`, which the bridge's `init_process_group` does not take",
+    summary: "`nccl`, a missing backend, and `device_id`, which `init_process_group` does not accept on a Gaudi",
     example: ["dist.init_process_group(\"nccl\")", "dist.init_process_group(BACKEND)"],
     rewrite: rewrite_backends,
     report: report_backends,
@@ -87,8 +87,8 @@ fn report_backends<'a>(script: &Script<'a>, report: &mut Report<'_, 'a>) {
     });
     for backend in backends.chain(defaults) {
         if let Some(name @ ("gloo" | "mpi")) = backend.literal() {
-            let fix = "use \"hccl\" on a Gaudi; write \"nccl\" here and port again to get the right backend on each device";
-            report.warning(backend, format!("`{name}` cannot exchange tensors that are on a Gaudi"), fix);
+            let fix = "use \"hccl\" on a Gaudi; write \"nccl\" here and run `hpurun port` again to get the right backend on each device";
+            report.warning(backend, format!("`{name}` does not support tensors that are on a Gaudi"), fix);
         }
     }
 }
@@ -109,14 +109,15 @@ fn report_ddp<'a>(script: &Script<'a>, report: &mut Report<'_, 'a>) {
     for call in calls_of(script, "DistributedDataParallel") {
         if call.argument(1, "device_ids").is_some_and(|ids| is_idle_elsewhere(script, ids)) {
             let message = "on a Gaudi, DDP has no `device_ids` and so does not move its inputs to the card";
-            report.note(call, message, "nothing, if the script moves each batch itself");
+            report.note(call, message, "none needed, if the script moves each batch to the device itself");
         }
     }
     for (call, _) in
         script.imported_calls().filter(|(_, path)| within(path, "torch") && path.contains(".SyncBatchNorm"))
     {
-        let message = "`SyncBatchNorm` refuses a CPU, and stock PyTorch also an HPU";
-        report.warning(call, message, "try it on the card first, or keep the ordinary batch norm there");
+        let message =
+            "`SyncBatchNorm` does not work on a CPU, and standard PyTorch also rejects it on an HPU";
+        report.warning(call, message, "test it on a Gaudi first, or use the ordinary BatchNorm there");
     }
 }
 

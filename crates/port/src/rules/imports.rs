@@ -64,7 +64,7 @@ mod tests {
     use crate::testing::{keeps, rewrites};
 
     #[test]
-    fn only_names_that_fell_out_of_use_go() {
+    fn only_names_that_became_unused_are_removed() {
         let ported = "c = torch.autocast(DEVICE, enabled=False)";
         rewrites(
             "from torch.cuda.amp import GradScaler, autocast\nc = autocast(False)\ns = GradScaler(enabled=False)",

@@ -1,4 +1,4 @@
-//! Every use of CUDA that is still in the ported text and that no other rule has spoken of.
+//! Every use of CUDA that is still in the ported text and that no other rule has reported.
 
 use hpurun_core::{Finding, Severity};
 
@@ -24,13 +24,17 @@ fn report<'a>(script: &Script<'a>, report: &mut Report<'_, 'a>) {
     }
     for import in script.imports.iter().filter(|import| within(&import.path, "torch.cuda")) {
         if import.name == "*" {
-            let fix = "import the names that the file uses, and port again";
-            report.warning(import.node, format!("most names from `{}` cannot be followed", import.path), fix);
+            let fix = "import the names that the file uses, and run `hpurun port` again";
+            report.warning(
+                import.node,
+                format!("hpurun cannot resolve most names from `{}`", import.path),
+                fix,
+            );
         } else {
             report.note(
                 import.node,
                 format!("importing `{}` is harmless on a Gaudi", import.path),
-                "nothing",
+                "none needed",
             );
         }
     }
@@ -52,8 +56,8 @@ fn report<'a>(script: &Script<'a>, report: &mut Report<'_, 'a>) {
 }
 
 fn kept_test<'a>(node: Node<'a>, name: &str, report: &mut Report<'_, 'a>) {
-    let message = format!("`{name}` is false on a Gaudi, so what it guards is skipped there");
-    report.note(node, message, "nothing, unless the script relies on that code there");
+    let message = format!("`{name}` is false on a Gaudi, so the code that depends on it is skipped there");
+    report.note(node, message, "none needed, unless the script needs that code on a Gaudi");
 }
 
 fn reference<'a>(node: Node<'a>, path: &str, report: &mut Report<'_, 'a>) {
@@ -69,15 +73,15 @@ fn reference<'a>(node: Node<'a>, path: &str, report: &mut Report<'_, 'a>) {
         "NCCL" | "ProcessGroupNCCL" | "is_nccl_available" if within(path, "torch") => {
             return report.warning(
                 node,
-                format!("`{path}` concerns NCCL, which a Gaudi lacks"),
+                format!("`{path}` is for NCCL, which is not available on a Gaudi"),
                 "use the backend \"hccl\" there",
             );
         }
         "current_accelerator" if within(path, "torch") => {
-            let fix = "print what it returns on the card, or write \"cuda\" here and port again";
+            let fix = "check what it returns on a Gaudi, or write \"cuda\" here and run `hpurun port` again";
             return report.warning(
                 node,
-                format!("`{path}` may not know of a Gaudi, depending on the release"),
+                format!("`{path}` may not detect a Gaudi, depending on the release"),
                 fix,
             );
         }
@@ -85,7 +89,7 @@ fn reference<'a>(node: Node<'a>, path: &str, report: &mut Report<'_, 'a>) {
             return report.warning(
                 node,
                 format!("`{path}` is false on a Gaudi"),
-                "use `torch.cuda.is_available()` and port again",
+                "use `torch.cuda.is_available()` and run `hpurun port` again",
             );
         }
         _ if !within(path, "torch.cuda") && path != "torch.Tensor.cuda" => return,
@@ -93,32 +97,33 @@ fn reference<'a>(node: Node<'a>, path: &str, report: &mut Report<'_, 'a>) {
             return kept_test(node, "torch.cuda.is_available()", report);
         }
         _ if checks_type() && placement::element_type(path).is_some() && node.enclosing("type").is_none() => {
-            let fix = "test the tensor's `device` and `dtype`";
+            let fix = "check the tensor's `device` and `dtype`";
             return report.warning(node, format!("no tensor on a Gaudi is a `{path}`"), fix);
         }
         _ if checks_type() => {
-            return report.note(node, format!("`{path}` is only named as a type"), "nothing");
+            return report.note(node, format!("`{path}` is only used as a type"), "none needed");
         }
         "get_rng_state_all" | "set_rng_state_all" => {
-            let fix = "leave the `_all` out, as a process has one card, and port again";
-            return report.warning(node, format!("`{path}` leaves a Gaudi's random state out"), fix);
+            let fix =
+                "remove `_all` from the name, since a process uses one card, and run `hpurun port` again";
+            return report.warning(node, format!("`{path}` does not include the RNG state of a Gaudi"), fix);
         }
         "custom_fwd" | "custom_bwd" => {
             let fix = format!("use `torch.amp.{name}(device_type=...)`");
-            return report.warning(node, format!("`{path}` does not see autocast on a Gaudi"), &fix);
+            return report.warning(node, format!("`{path}` ignores autocast on a Gaudi"), &fix);
         }
         "CUDAGraph" | "graph" | "make_graphed_callables" => {
             "use HPU graphs from `torch.hpu` in lazy mode, or `torch.compile`"
         }
         "get_device_properties" | "get_device_capability" => {
-            "`torch.hpu` answers this with a string; ask `torch.hpu.mem_get_info()` for the memory"
+            "the `torch.hpu` version returns a string; use `torch.hpu.mem_get_info()` for the memory size"
         }
         "autocast" => "call `torch.autocast` with the device's type",
-        "GradScaler" => "disable the scaler on a Gaudi: bfloat16 needs none",
+        "GradScaler" => "disable the scaler on a Gaudi: bfloat16 does not need one",
         _ if placement::element_type(path).is_some() => {
-            "make tensors with `device=` and `dtype=`, and convert them with `.to(device, dtype)`"
+            "create tensors with `device=` and `dtype=`, and convert them with `.to(device, dtype)`"
         }
-        _ => "use its counterpart in `torch.hpu`, or run it only on CUDA",
+        _ => "use its equivalent in `torch.hpu`, or run it only on CUDA",
     };
     report.error(node, format!("`{path}` does not work on a Gaudi, and could not be rewritten"), fix);
 }
@@ -130,13 +135,12 @@ fn string<'a>(script: &Script<'a>, string: Node<'a>, report: &mut Report<'_, 'a>
         || text.bytes().all(|byte| byte.is_ascii_uppercase() || byte.is_ascii_digit() || byte == b'_');
     let names_device = Spelling::at(string).is_some() || text.contains("cuda:") && !text.contains(' ');
     if text == "CUDA_VISIBLE_DEVICES" {
-        let fix =
-            "leave it to hpurun, which gives each rank a card; `HABANA_VISIBLE_MODULES` is the counterpart";
+        let fix = "hpurun gives each rank a card, so you do not need to set it; the Gaudi equivalent is `HABANA_VISIBLE_MODULES`";
         report.warning(string, "`CUDA_VISIBLE_DEVICES` does not choose or hide Gaudi cards", fix);
     } else if ["CUDA", "NCCL", "CUBLAS", "CUDNN"].iter().any(|word| text.contains('_') && text.contains(word))
         && is_variable()
     {
-        report.note(string, format!("`{text}` has no effect on a Gaudi"), "nothing");
+        report.note(string, format!("`{text}` has no effect on a Gaudi"), "none needed");
     } else if text.starts_with("nvidia-smi") {
         report.warning(string, "a Gaudi node has no `nvidia-smi`", "use `hl-smi` there");
     } else if placement::element_type(text).is_some() {
@@ -149,8 +153,8 @@ fn string<'a>(script: &Script<'a>, string: Node<'a>, report: &mut Report<'_, 'a>
         if availability::is_test(script, string.parent()) {
             return kept_test(string, &excerpt(string.parent().text()), report);
         }
-        let fix = "if it is a device or backend to use, make it \"hpu\" or \"hccl\" on a Gaudi";
-        report.warning(string, format!("{} may name CUDA, and was left as it is", shown()), fix);
+        let fix = "if it selects a device or backend, change it to \"hpu\" or \"hccl\" on a Gaudi";
+        report.warning(string, format!("{} may refer to CUDA, and was not changed", shown()), fix);
     }
 }
 
@@ -183,8 +187,8 @@ pub fn toolkit_advice(findings: &[Finding]) -> Option<Finding> {
         rule => rule == blockers::FRAMEWORK.name,
     };
     findings.iter().find(redirected)?;
-    let message = "Intel's GPU Migration Toolkit may be the better route: it redirects `torch.cuda`, Apex and pynvml \
-                   at run time, inside installed libraries too, though it translates no kernels";
+    let message = "Intel's GPU Migration Toolkit may work better: it redirects `torch.cuda`, Apex and pynvml \
+                   at run time, inside installed libraries too, but it does not translate CUDA kernels";
     let fix = "on a real Gaudi, try the unported code with `PT_HPU_GPU_MIGRATION=1`; lazy mode still needs `mark_step`";
     Some(Finding::new("migration-toolkit", Severity::Note, message, fix))
 }
@@ -194,7 +198,7 @@ mod tests {
     use crate::testing::reports;
 
     #[test]
-    fn by_how_much_they_matter() {
+    fn severities() {
         reports(
             "amp = torch.cuda.amp\nmove = map(torch.Tensor.cuda, xs)",
             &["1 error cuda-left", "2 error cuda-left"],

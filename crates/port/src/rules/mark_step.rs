@@ -119,13 +119,13 @@ fn evaluates(node: Node) -> bool {
 fn report<'a>(script: &Script<'a>, report: &mut Report<'_, 'a>) {
     for call in steps(script).into_iter().filter(|call| !can_be_followed(*call)) {
         let message = format!(
-            "lazy mode needs a `mark_step` after this `{}`, and there is no place for one",
+            "lazy mode needs a `mark_step` after this `{}`, and hpurun cannot insert one here",
             call.callee()
         );
         report.warning(
             call,
             message,
-            "make the call a statement of its own and port again, or use `--mode eager`",
+            "put the call in a separate statement and run `hpurun port` again, or use `--mode eager`",
         );
     }
 }

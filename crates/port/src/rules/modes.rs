@@ -76,8 +76,7 @@ fn report_compile<'a>(script: &Script<'a>, report: &mut Report<'_, 'a>) {
         let fix = "run with `hpurun run --mode compile`; `dynamic=False` is the safer choice there";
         report.needs(node, Mode::Compile, "`torch.compile` does not work in a Gaudi's lazy mode", fix);
         if node.keyword("backend").is_none() {
-            let message =
-                "the backend of this `torch.compile` cannot be seen, and Inductor does not run on a Gaudi";
+            let message = "hpurun cannot tell which backend this `torch.compile` uses, and Inductor does not run on a Gaudi";
             report.warning(node, message, "pass `backend=\"hpu_backend\"` on a Gaudi");
         }
     }
@@ -107,7 +106,7 @@ fn report_modes<'a>(script: &Script<'a>, report: &mut Report<'_, 'a>) {
             report.needs(
                 node,
                 Mode::Eager,
-                "Intel supports FSDP from Gaudi2 on, and not in lazy mode",
+                "Intel supports FSDP only on Gaudi2 or later, and not in lazy mode",
                 "run with `hpurun run --mode eager`",
             );
         } else if matches!(path, "torch.jit.script" | "torch.jit.trace")
@@ -137,7 +136,7 @@ fn report_modes<'a>(script: &Script<'a>, report: &mut Report<'_, 'a>) {
         report.needs(
             assignment,
             mode,
-            &format!("this asks for {name} mode, which counts only before `import torch`"),
+            &format!("this asks for {name} mode, which only takes effect before `import torch`"),
             &fix,
         );
     }
@@ -165,7 +164,8 @@ fn conflict(finding: Finding, other: &str, other_mode: &str) -> Finding {
     Finding {
         severity: Severity::Error,
         message: format!("{}, but {other} needs {other_mode} mode", finding.message),
-        fix: "a process has one mode: drop one of the two, or keep them to separate runs".to_owned(),
+        fix: "a process can use only one mode: remove one of the two, or use them in separate runs"
+            .to_owned(),
         ..finding
     }
 }

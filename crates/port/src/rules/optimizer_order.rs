@@ -12,7 +12,7 @@ const EXAMPLE: &str = "opt = torch.optim.SGD(net.parameters())\nnet.to(device)";
 
 pub const RULE: Rule = Rule {
     name: "optimizer-order",
-    summary: "An optimizer made before its model moves to the card, within one function",
+    summary: "An optimizer created before its model is moved to the device, within one function",
     example: [EXAMPLE, EXAMPLE],
     report,
     ..DOES_NOTHING
@@ -34,8 +34,7 @@ fn report<'a>(script: &Script<'a>, report: &mut Report<'_, 'a>) {
         if let Some((optimizer, _)) =
             optimizer.zip(moved).filter(|(optimizer, moved)| moved.id > optimizer.id)
         {
-            let message =
-                "this optimizer is made before its model moves, and in lazy mode may update the old copies";
+            let message = "this optimizer is created before its model is moved to the device, so in lazy mode it may update the old parameters";
             report.warning(optimizer, message, "move the model to the device first");
         }
     }

@@ -21,7 +21,7 @@ pub const CUDA_CALL: Rule = Rule {
 
 pub const GPU_NUMBER: Rule = Rule {
     name: "gpu-number",
-    summary: "A bare rank or GPU number used as a device",
+    summary: "A rank or GPU index used directly as a device",
     example: ["model.to(local_rank)", "model.to(device_for(local_rank))"],
     rewrite: rewrite_numbers,
     report: report_numbers,
@@ -29,7 +29,7 @@ pub const GPU_NUMBER: Rule = Rule {
 
 pub const TENSOR_TYPE: Rule = Rule {
     name: "tensor-type",
-    summary: "`torch.cuda.FloatTensor` and its kin: called, in `.type()`, or as the default type, which stays on CUDA",
+    summary: "`torch.cuda.FloatTensor` and similar types: as a constructor, in `.type()`, or as the default tensor type, which is kept on CUDA",
     example: ["y = y.type(torch.cuda.LongTensor)", "y = y.to(DEVICE, torch.int64)"],
     rewrite: rewrite_types,
     report: report_default_device,
@@ -127,7 +127,7 @@ fn report_numbers<'a>(script: &Script<'a>, report: &mut Report<'_, 'a>) {
     for (call, device, shown) in named.chain(unnamed) {
         let elsewhere = !script.path(call).is_empty() && script.reach(call).has(Devices::HPU);
         if elsewhere && script.values.is_gpu_number(device) && script.uses_torch() {
-            let message = format!("`{}` hands a GPU number to code outside this file", excerpt(shown.text()));
+            let message = format!("`{}` passes a GPU index to code outside this file", excerpt(shown.text()));
             report.warning(device, message, "if that code uses it as a device, pass \"hpu\" on a Gaudi");
         }
     }
@@ -153,7 +153,7 @@ fn rewrite_numbers<'a>(script: &Script<'a>, changes: &mut Changes<'_, 'a>) {
     }
 }
 
-/// The element type of `torch.cuda.FloatTensor` and its kin.
+/// The element type of `torch.cuda.FloatTensor` and similar types.
 pub fn element_type(path: &str) -> Option<&'static str> {
     let types = [
         ("Float", "float32"),
@@ -204,7 +204,7 @@ fn report_default_device<'a>(script: &Script<'a>, report: &mut Report<'_, 'a>) {
         report.warning(
             call,
             message,
-            "in the whole project, use `torch.tensor(...)` or `torch.empty(...)` for that",
+            "in the whole project, use `torch.tensor(...)` or `torch.empty(...)` instead",
         );
     }
 }
@@ -214,8 +214,8 @@ fn report_calls<'a>(script: &Script<'a>, report: &mut Report<'_, 'a>) {
     {
         report.error(
             method,
-            "this loads onto CUDA",
-            "pass a device as `map_location`, in place of the function",
+            "this loads tensors onto a CUDA device",
+            "pass a device as `map_location`, instead of a function",
         );
     }
     let methods = |name| {
@@ -301,7 +301,7 @@ mod tests {
     }
 
     #[test]
-    fn a_variable_called_device_becomes_one_unless_it_is_counted_with() {
+    fn a_variable_called_device_becomes_one_unless_it_is_used_in_arithmetic() {
         rewrites("device = rank % n\nx.to(device)", "device = device_for(rank % n)\nx.to(device)");
         rewrites(
             "device = rank\nif device == 0:\n    x.to(device)",

@@ -33,7 +33,7 @@ pub const FUSED_OPTIMIZER: Rule = Rule {
 
 pub const CUDNN: Rule = Rule {
     name: "cudnn",
-    summary: "cuDNN and TF32 switches, which stay for CUDA and do nothing elsewhere",
+    summary: "cuDNN and TF32 flags, which are kept for CUDA and have no effect on other devices",
     example: ["torch.backends.cudnn.benchmark = True", "torch.backends.cudnn.benchmark = True"],
     report: report_switches,
     ..DOES_NOTHING
@@ -100,13 +100,13 @@ fn report_switches<'a>(script: &Script<'a>, report: &mut Report<'_, 'a>) {
             report.warning(
                 node,
                 message,
-                "for repeatable runs there, call `torch.use_deterministic_algorithms(True)`",
+                "for reproducible runs on a Gaudi, call `torch.use_deterministic_algorithms(True)`",
             );
         } else if asks_for_cuda(path) && !node.is_shown() {
-            let fix = "if this asks for an accelerator, use `torch.cuda.is_available()` and port again";
-            report.warning(node, format!("`{path}` gives None or False on a Gaudi"), fix);
+            let fix = "if this checks for an accelerator, use `torch.cuda.is_available()` and run `hpurun port` again";
+            report.warning(node, format!("`{path}` is None or False on a Gaudi"), fix);
         } else {
-            report.note(node, message, "nothing: it still counts on CUDA");
+            report.note(node, message, "none needed: it still applies on CUDA");
         }
     }
 }

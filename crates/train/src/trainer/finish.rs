@@ -29,7 +29,7 @@ impl Session<'_> {
             }
         }
         // No rank may end before the checkpoint is on disk: its launcher would end the others.
-        self.wait_for_all();
+        self.barrier();
         let device_peak_bytes = engine.device_peak_bytes()?;
         let mut timing = self.clock.timing().clone();
         if options.measure_communication && trained && self.stopping.is_none() && self.schedule.ranks > 1 {
@@ -58,7 +58,7 @@ impl Session<'_> {
         }
         let (percent, epochs) = (100.0 * test.accuracy(), counted(self.position.epochs, "epoch"));
         let why = match test.accuracy() >= target {
-            true => format!(", and --patience asks for {} in a row", counted(options.patience, "epoch")),
+            true => format!(", and --patience requires {} in a row", counted(options.patience, "epoch")),
             false => String::new(),
         };
         let message = format!("--target-accuracy {target} was not met: {percent:.2}% after {epochs}{why}");
@@ -70,7 +70,7 @@ impl Session<'_> {
         let mut unequal = [f64::from(u8::from(differs))];
         self.group.sum(&mut unequal);
         if unequal[0] > 0.0 {
-            let message = format!("{} of the ranks ended on other weights than rank 0", unequal[0]);
+            let message = format!("{} of the ranks ended with weights that differ from rank 0's", unequal[0]);
             self.report(Event::Warning(
                 Error::failed(message).fix("test the all-reduce with `hpurun check -n N`"),
             ));
@@ -79,9 +79,9 @@ impl Session<'_> {
 
     /// Intel's example writes to the working folder. A Pod's is lost with it, so the run folder has the original.
     fn save_model(&self, engine: &mut dyn Engine, state: State) -> Result<()> {
-        let next_rate = schedule::learning_rate(&self.job.options, self.position.epochs);
+        let next_learning_rate = schedule::learning_rate(&self.job.options, self.position.epochs);
         let file = TorchFile { state, epoch: self.position.epochs };
-        let bytes = engine.write_torch_file(&file, self.position.steps, next_rate)?;
+        let bytes = engine.write_torch_file(&file, self.position.steps, next_learning_rate)?;
         let write = |path: &Path| {
             if let Some(old) = files::write_keeping_old(path, &bytes)? {
                 self.note(format!("the earlier {} is now {}", path.display(), old.display()));
@@ -90,7 +90,9 @@ impl Session<'_> {
         };
         write(&self.job.out.join(SAVED_MODEL_FILE))?;
         match write(SAVED_MODEL_FILE.as_ref()) {
-            Ok(()) => self.note(format!("saved {SAVED_MODEL_FILE} in the run folder and the working folder")),
+            Ok(()) => {
+                self.note(format!("saved {SAVED_MODEL_FILE} in the run folder and the current directory"))
+            }
             Err(error) => self.note(format!("saved {SAVED_MODEL_FILE} in the run folder only: {error}")),
         }
         Ok(())

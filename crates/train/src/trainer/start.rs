@@ -11,7 +11,7 @@ use hpurun_core::{Device, Error, Mode, Result, counted};
 use super::{Requests, SAVED_MODEL_FILE, Session};
 use crate::checkpoint::{Origin, Position, Store, digest};
 use crate::clock::Clock;
-use crate::recipe::Recipe;
+use crate::hyperparameters::Hyperparameters;
 use crate::schedule::{Schedule, ShortBatch};
 use crate::state::is_weight;
 use crate::{Engine, Group, State, model};
@@ -46,7 +46,7 @@ impl<'a> Session<'a> {
             group,
             requests,
             events,
-            recipe: Recipe::new(options, &data.sha256, schedule.global_batch()),
+            hyperparameters: Hyperparameters::new(options, &data.sha256, schedule.global_batch()),
             data,
             schedule,
             position: Position::default(),
@@ -63,7 +63,7 @@ impl<'a> Session<'a> {
             }
         }
         // If rank 0 refuses, the others are spared importing torch.
-        session.wait_for_all();
+        session.barrier();
         Ok(session)
     }
 
@@ -72,13 +72,13 @@ impl<'a> Session<'a> {
         let Schedule { examples, .. } = self.schedule;
         if self.group.broadcast(self.data.sha256.clone().into()) != self.data.sha256.as_bytes() {
             return Err(Error::usage("this rank's data differs from rank 0's")
-                .fix("give --data-path a folder with the same files on every node"));
+                .fix("set --data-path to a folder with the same files on every node"));
         }
         if !self.data.is_published {
             let tests = self.data.test.labels.len();
             let dataset = options.data.dataset;
             self.note(format!(
-                "these files are not the published {dataset}: {examples} training and {tests} test examples"
+                "these files are not the official {dataset}: {examples} training and {tests} test examples"
             ));
         }
         match self.schedule.dropped() {
@@ -86,11 +86,11 @@ impl<'a> Session<'a> {
             0 => {}
             dropped if dropped == examples => {
                 let global = self.schedule.global_batch();
-                let message = format!("{examples} training examples do not fill one batch of {global}, and batch norm cannot be padded");
+                let message = format!("{examples} training examples do not fill one batch of {global}, and a batch cannot be padded with batch norm");
                 return Err(Error::usage(message).fix("lower --batch-size or -n"));
             }
             dropped => self.note(format!(
-                "each epoch drops its last, short batch of {}: shapes must stay fixed, and padding would change batch norm",
+                "each epoch drops its last, incomplete batch of {}: shapes must stay fixed, and padding would change batch norm",
                 counted(dropped, "example")
             )),
         }
@@ -99,8 +99,8 @@ impl<'a> Session<'a> {
 
     fn resume(&mut self) -> Result<()> {
         let warn = &mut |error| self.report(Event::Warning(error));
-        let Some(checkpoint) = Store(&self.job.out).newest(&self.recipe, warn)? else {
-            self.note("there is no checkpoint to resume, so training starts afresh".into());
+        let Some(checkpoint) = Store(&self.job.out).newest(&self.hyperparameters, warn)? else {
+            self.note("there is no checkpoint to resume, so training starts from the beginning".into());
             return Ok(());
         };
         self.check_origin(&checkpoint.position)?;
@@ -108,7 +108,7 @@ impl<'a> Session<'a> {
         if (1..=checkpoint.position.epochs).contains(&self.job.options.epochs) {
             let done = counted(checkpoint.position.epochs, "epoch");
             self.note(format!(
-                "the run has {done} already, so it is only tested; raise --epochs to train on"
+                "the run has already trained for {done}, so it is only evaluated; increase --epochs to continue training"
             ));
         }
         if checkpoint.world_size != self.group.topology().world_size {
@@ -131,10 +131,10 @@ impl<'a> Session<'a> {
         if saved.origin.is_some() && saved.origin != *given && !is_own_model() {
             return Err(Error::usage(format!("the run in {out} did not start from --checkpoint {file}"))
                 .fix(
-                    "to carry that run on, drop --checkpoint; to start from the file, choose another --out",
+                    "to continue that run, remove --checkpoint; to start from the file, choose another --out",
                 ));
         }
-        self.note(format!("--checkpoint {file} is not loaded, since the run has a checkpoint of its own"));
+        self.note(format!("--checkpoint {file} is not loaded, since the run has its own checkpoint"));
         Ok(())
     }
 
@@ -149,11 +149,11 @@ impl<'a> Session<'a> {
         let position = self.group.broadcast(serde_json::to_vec(&self.position).unwrap_or_default());
         self.position =
             serde_json::from_slice(&position).map_err(|error| Error::failed(error.to_string()))?;
-        engine.load(&self.first_ranks(state)?)
+        engine.load(&self.broadcast_state(state)?)
     }
 
     /// Rank 0's tensors, on every rank.
-    pub(super) fn first_ranks(&self, state: State) -> Result<State> {
+    pub(super) fn broadcast_state(&self, state: State) -> Result<State> {
         if self.schedule.ranks == 1 {
             return Ok(state);
         }
@@ -175,7 +175,7 @@ impl<'a> Session<'a> {
         self.position.steps = u64::from(file.epoch) * self.steps_per_epoch();
         if (1..=file.epoch).contains(&options.epochs) {
             let (path, done) = (path.display(), counted(file.epoch, "epoch"));
-            self.note(format!("{path} has {done} already, so it is only tested; raise --epochs to train on"));
+            self.note(format!("{path} was already trained for {done}, so it is only evaluated; increase --epochs to continue training"));
         }
         Ok(state)
     }

@@ -147,7 +147,7 @@ class FusedLamb(_Fused):
         dtype: torch.dtype | None = None,
     ) -> None:
         if amsgrad:
-            raise RuntimeError("FusedLamb has no AMSGrad variant")
+            raise RuntimeError("FusedLamb does not support AMSGrad")
         options = {"betas": betas, "eps": eps, "weight_decay": weight_decay, "bias_correction": bias_correction}
         super().__init__(
             params, {"lr": lr, **options, "grad_averaging": grad_averaging, "max_grad_norm": max_grad_norm}

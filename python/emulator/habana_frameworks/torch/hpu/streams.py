@@ -29,7 +29,7 @@ class Event:
 
     def elapsed_time(self, end_event: "Event") -> float:
         if not (self._timed and end_event._timed) or self._time is None or end_event._time is None:
-            raise RuntimeError("both events must be made with enable_timing=True, and recorded")
+            raise RuntimeError("both events must be created with enable_timing=True, and recorded")
         return (end_event._time - self._time) * 1000
 
 

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 /// Device, engine and rank count are not here: they change only rounding and which masks dropout draws.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Recipe {
+pub(crate) struct Hyperparameters {
     model: Model,
     dataset: Dataset,
     data_sha256: String,
@@ -18,7 +18,7 @@ pub(crate) struct Recipe {
     max_steps: Option<u64>,
 }
 
-impl Recipe {
+impl Hyperparameters {
     pub fn new(options: &TrainOptions, data_sha256: &str, global_batch_size: usize) -> Self {
         Self {
             model: options.model,
@@ -57,7 +57,7 @@ impl Recipe {
         ]
     }
 
-    pub fn check_continues(&self, saved: &Self) -> Result<()> {
+    pub fn check_matches(&self, saved: &Self) -> Result<()> {
         let differences: Vec<_> = (saved.described().into_iter().zip(self.described()))
             .filter(|(was, is)| was != is)
             .map(|((name, was), (_, is))| format!("\n  {name} was {was}, and is now {is}"))
@@ -66,9 +66,9 @@ impl Recipe {
             return Ok(());
         }
         Err(Error::usage(format!(
-            "cannot resume with other options than the checkpoint's:{}",
+            "cannot resume, because these options differ from the checkpoint's:{}",
             differences.concat()
         ))
-        .fix("use the earlier options, or start afresh with another --out"))
+        .fix("use the earlier options, or start a new run with another --out"))
     }
 }

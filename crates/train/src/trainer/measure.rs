@@ -13,7 +13,7 @@ use crate::{Engine, State};
 
 /// Blocks with and without the exchange take turns, so that a drift in the machine's speed meets both alike.
 const ROUNDS: u64 = 3;
-const LONGEST_BLOCK: u64 = 20;
+const MAX_BLOCK_STEPS: u64 = 20;
 
 impl Session<'_> {
     /// Writes the first steps' losses, weights and gradients to the run folder, and puts the model back.
@@ -68,16 +68,16 @@ impl Session<'_> {
     pub(super) fn measure_communication(&self, engine: &mut dyn Engine) -> Result<Communication> {
         let began = Instant::now();
         let batch = self.batch(&self.schedule.order(self.job.options.seed, 0), 0);
-        let block = (self.clock.timing().timed_steps / (4 * ROUNDS)).clamp(1, LONGEST_BLOCK);
+        let block = (self.clock.timing().timed_steps / (4 * ROUNDS)).clamp(1, MAX_BLOCK_STEPS);
         let mut time = |together: bool, steps: u64| {
             engine.exchange_gradients(together)?;
-            self.wait_for_all();
+            self.barrier();
             let since = Instant::now();
             for seed in 0..steps {
                 engine.step(&batch, 0.0, seed)?;
                 if together {
-                    // The loop confers after each step.
-                    self.wait_for_all();
+                    // The loop calls `agree_on_requests` after each step.
+                    self.barrier();
                 }
             }
             engine.synchronize().map(|()| since.elapsed().as_secs_f64())
@@ -97,6 +97,7 @@ impl Session<'_> {
 }
 
 fn values<'a>(state: &'a State, name: &str) -> Result<&'a [f32]> {
-    let tensor = state.0.get(name).ok_or_else(|| Error::failed(format!("the engine gave no {name}")))?;
+    let tensor =
+        state.0.get(name).ok_or_else(|| Error::failed(format!("the engine did not return {name}")))?;
     Ok(&tensor.values)
 }

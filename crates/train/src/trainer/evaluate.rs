@@ -23,7 +23,7 @@ impl Session<'_> {
                 .enumerate()
         {
             if pass > 0 {
-                self.confer();
+                self.agree_on_requests();
             }
             if self.stopping.is_some() {
                 return Ok(None);
@@ -61,7 +61,7 @@ impl Session<'_> {
             return Ok(());
         }
         let own = engine.export(&statistics)?;
-        engine.load(&self.first_ranks(own)?)
+        engine.load(&self.broadcast_state(own)?)
     }
 }
 
