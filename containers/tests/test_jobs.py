@@ -23,8 +23,8 @@ AWKWARD = [
 
 def test_the_check_sees_the_pods_own_huge_page_limit(demo):
     demo.create(demo.shipped("check-pod", "--emulate-hpu"))
-    demo.status_when("check-pod", "succeeded", "failed")
-    # The node has 64 MiB.
+    demo.status_when("check-pod", "succeeded")
+    # The node has 96 MiB.
     assert "16 MiB" in next(line for line in demo.logs("check-pod").splitlines() if "huge" in line.lower())
 
 
