@@ -1,30 +1,39 @@
-# `make run` and `make test` each set a fresh machine up first.
+# `make run`, `make check` and `make test` each set a fresh machine up first.
 PYTHON ?= python3
-# PROFILE=dev builds faster and trains slower.
-PROFILE ?= release
+TARGET := $(or $(CARGO_TARGET_DIR),target)
+# PROFILE=dev builds in under half the time. These goals default to it; `run` only until there is an optimised build.
+QUICK_GOALS := check test-cluster $(if $(wildcard $(TARGET)/release/hpurun),,run)
+export PROFILE ?= $(if $(filter-out $(QUICK_GOALS),$(or $(MAKECMDGOALS),run)),release,dev)
 # TCH=0 leaves out the optional engine `--engine tch`, and its tests.
 TCH ?= 1
 
 BIN := .venv/bin
-TARGET := $(or $(CARGO_TARGET_DIR),target)
 PROFILE_FOLDER := $(if $(filter dev,$(PROFILE)),debug,$(PROFILE))
 BUILT := $(TARGET)/$(PROFILE_FOLDER)
 PROGRAMS := hpurun hpurun-torch
-PYTEST := $(BIN)/python -m pytest --numprocesses 2
+PYTEST := $(BIN)/python -m pytest --numprocesses 2 --dist loadgroup
 export PYO3_PYTHON := $(CURDIR)/$(BIN)/python
 export HPURUN_TEST_TCH := $(TCH)
 # tch asks the first Python on the path where libtorch is.
 tch_cargo = PATH="$(CURDIR)/$(BIN):$$PATH" LIBTORCH_USE_PYTORCH=1 \
 	cargo $(1) --locked --profile $(PROFILE) --package hpurun-tch --features libtorch
 
-.PHONY: run build wheel dist test test-compat test-install test-cluster lint setup
+.PHONY: run build programs compile wheel dist check test test-compat test-install test-cluster tools lint setup
 
-run: build
+run: programs
 	$(BIN)/hpurun train --dataset sample
 
-build: .venv/requirements.txt
-	cargo build --locked --profile $(PROFILE) --workspace
+# The compiler needs nothing of PyTorch, so it works while that downloads.
+programs: setup
+	@$(MAKE) --no-print-directory --jobs --old-file=setup .venv/requirements.txt compile
+
+compile: setup
+	cargo build --locked --profile $(PROFILE) $(addprefix --package ,$(PROGRAMS))
+	@# An engine from other sources may not understand this client.
+	@cmp -s $(BUILT)/hpurun-torch $(BIN)/hpurun-torch || rm -f $(BIN)/hpurun-tch
 	install $(addprefix $(BUILT)/,$(PROGRAMS)) $(BIN)/
+
+build: programs
 	rm -f $(BIN)/hpurun-tch
 ifneq ($(TCH),0)
 	$(call tch_cargo,build) && install $(BUILT)/hpurun-tch $(BIN)/ || \
@@ -36,20 +45,29 @@ wheel: setup
 	$(BIN)/python -m pip wheel --no-deps --wheel-dir $(DIST) .
 
 # The client alone, for x86-64 Linux with glibc 2.17 or later. zig links it against that old release.
+# Only the C code and the last link depend on glibc, so only they go through zig.
 ZIG := .tools/zig
-DIST_TARGET := x86_64-unknown-linux-gnu
-dist: $(ZIG)/bin/cargo-zigbuild
-	PATH="$(CURDIR)/$(ZIG)/bin:$$PATH" \
-		cargo zigbuild --locked --profile $(PROFILE) --package hpurun --target $(DIST_TARGET).2.17
-	install -D $(TARGET)/$(DIST_TARGET)/$(PROFILE_FOLDER)/hpurun $(DIST)/hpurun
+OLD_CC := $(CURDIR)/$(ZIG)/bin/old-glibc-cc
+dist: $(ZIG)/bin/old-glibc-cc
+	PATH="$(CURDIR)/$(ZIG)/bin:$$PATH" CC="$(OLD_CC)" cargo rustc --locked --profile $(PROFILE) \
+		--target-dir $(TARGET)/dist --package hpurun --bin hpurun -- -C linker="$(OLD_CC)"
+	install -D $(TARGET)/dist/$(PROFILE_FOLDER)/hpurun $(DIST)/hpurun
 	mkdir -p $(DIST)/completions
 	$(DIST)/hpurun completions bash > $(DIST)/completions/hpurun.bash
 	$(DIST)/hpurun completions zsh > $(DIST)/completions/_hpurun
 	$(DIST)/hpurun completions fish > $(DIST)/completions/hpurun.fish
 
-$(ZIG)/bin/cargo-zigbuild:
+$(ZIG)/bin/old-glibc-cc:
 	$(PYTHON) -m venv $(ZIG)
 	$(ZIG)/bin/python -m pip install ziglang==0.15.2 cargo-zigbuild==0.24.1
+	printf '#!/bin/sh\nexec cargo-zigbuild zig cc -- -target x86_64-linux-gnu.2.17 -fno-sanitize=all "$$@"\n' > $@.new
+	chmod +x $@.new && mv $@.new $@
+
+# For the edit loop: lint, the Rust tests, and the Python tests that are done in moments.
+QUICK_TESTS := $(addprefix python/tests/test_,manual.py port.py)
+check: programs lint
+	cargo test --locked --profile $(PROFILE) --workspace
+	$(PYTEST) $(QUICK_TESTS)
 
 test: build .venv/requirements-dev.txt
 	cargo test --locked --profile $(PROFILE) --workspace
@@ -61,7 +79,7 @@ endif
 # Other versions than the ones built against, most from conda-forge through micromamba: MPICH, Open MPI 5, and
 # for the emulator the PyTorch of the newest Gaudi software on the oldest Python.
 COMPAT := .tools/torch-2.10
-test-compat: build .venv/requirements-dev.txt $(COMPAT)/ready .tools/openmpi-5/bin/mpirun
+test-compat: programs .venv/requirements-dev.txt $(COMPAT)/ready .tools/openmpi-5/bin/mpirun
 	.ci/system-packages mpich
 	$(PYTEST) python/tests/compat
 	HPURUN_TEST_PYTHON=$(CURDIR)/$(COMPAT)/bin/python $(PYTEST) python/tests/test_emulator.py
@@ -83,9 +101,14 @@ test-install: .venv/requirements-dev.txt .tools/glibc-2.17/conda-meta
 	micromamba create --yes --quiet --prefix $(CURDIR)/.tools/glibc-2.17 --channel conda-forge sysroot_linux-64=2.17
 
 # Needs root and MPIJOB_SCHEMAS: see docs/development/cluster-tests.md.
-test-cluster: build .venv/requirements-dev.txt
+test-cluster: programs .venv/requirements-dev.txt
 	.ci/setup-cluster
-	$(BIN)/python -m pytest containers/tests
+	$(BIN)/python -m pytest --numprocesses 3 --dist loadgroup containers/tests
+
+# All that the tests beyond `make test` fetch or build without hpurun, so that .ci/run can do it during the build.
+tools: $(COMPAT)/ready .tools/openmpi-5/bin/mpirun .tools/glibc-2.17/conda-meta $(ZIG)/bin/old-glibc-cc
+	.ci/setup-cluster
+	$(PYTHON) containers/tests/images.py
 
 lint: .venv/requirements-dev.txt
 	cargo fmt --all --check
@@ -99,7 +122,7 @@ setup:
 
 # The copy marks what is installed.
 .venv/%.txt: python/%.txt | setup
-	cmp -s $< $@ || $(BIN)/python -m pip install --requirement $<
+	cmp -s $< $@ || .ci/python-packages --requirement $<
 	cp $< $@
 
 .venv/requirements-dev.txt: | .venv/requirements.txt

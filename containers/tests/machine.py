@@ -11,15 +11,18 @@ CGROUP = "hpurun-test"
 CGROUPS = Path("/sys/fs/cgroup")
 HUGETLB = CGROUPS / "hugetlb"
 HUGE_PAGES = Path("/proc/sys/vm/nr_hugepages")
+# For three tests at a time, each with two workers of 16 MiB.
+RESERVED_PAGES = 48
 
 
 def until(condition, what, seconds=300):
     """Returns the condition's first true value."""
-    deadline = time.monotonic() + seconds
+    start = time.monotonic()
     while not (value := condition()):
-        assert time.monotonic() < deadline, f"timed out waiting for {what}"
+        waited = time.monotonic() - start
+        assert waited < seconds, f"timed out waiting for {what}"
         # A look can take four runs of kubectl, which the Pods would have to share the CPUs with.
-        time.sleep(1)
+        time.sleep(min(1 + waited / 3, 8))
     return value
 
 
@@ -37,10 +40,10 @@ def prepare():
     noted.replace(JOURNAL)
 
     def reserved():
-        HUGE_PAGES.write_text(str(pages + 32))
-        return int(HUGE_PAGES.read_text()) == pages + 32
+        HUGE_PAGES.write_text(str(pages + RESERVED_PAGES))
+        return int(HUGE_PAGES.read_text()) == pages + RESERVED_PAGES
 
-    until(reserved, "32 huge pages", 60)
+    until(reserved, f"{RESERVED_PAGES} huge pages", 60)
     if add_hugetlb:
         HUGETLB.mkdir()
 

@@ -12,7 +12,7 @@ import machine
 NAME = "node-0"
 ADDRESS = "10.244.0.1"
 API = "https://127.0.0.1:6443"
-CARDS = 8
+CARDS = 16
 # The kubelet rewrites these for the whole machine, so it gets copies.
 SYSCTLS = [
     "vm/overcommit_memory",

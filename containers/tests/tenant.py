@@ -17,7 +17,8 @@ MANIFESTS = images.ROOT / "manifests"
 SCHEMAS = [Path(path).resolve() for path in os.environ["MPIJOB_SCHEMAS"].split()]
 # Kept between runs, since the emulator takes a while to compile.
 CACHE = images.STATE / "hpurun-cache"
-SMALL_NODE = {"cpu": "400m", "memory": "4Gi", "hugepages-2Mi": "16Mi", "habana.ai/gaudi": "2"}
+# The node has room for three tests at a time, each with two such workers and a launcher.
+SMALL_NODE = {"cpu": "200m", "memory": "3Gi", "hugepages-2Mi": "16Mi", "habana.ai/gaudi": "2"}
 QUICK_TRAINING = ["--emulate-hpu", "--dataset", "sample", "--max-training-step", "5"]
 
 
@@ -54,7 +55,8 @@ def make_account(namespace):
         {"kind": "Namespace", "metadata": {"name": namespace}},
         {"kind": "ServiceAccount", "metadata": {"name": "demo", "namespace": namespace}},
     ):
-        kubectl("apply", "-f", "-", stdin={"apiVersion": "v1", **account})
+        # Unlike the client's, the server's apply lets two tests make the same account at once.
+        kubectl("apply", "--server-side", "-f", "-", stdin={"apiVersion": "v1", **account})
 
 
 class Tenant:
@@ -62,7 +64,7 @@ class Tenant:
         self.namespace, self.home, self.ceph = namespace, folder / "home", folder / "ceph"
         self.profile = folder / "site.toml"
         for shared in (self.home, self.ceph, CACHE):
-            shared.mkdir(exist_ok=True)
+            shared.mkdir(parents=True, exist_ok=True)
             shared.chmod(0o777)
         make_account(namespace)
         self.configure()
@@ -75,9 +77,9 @@ class Tenant:
             namespace = "{self.namespace}"
             {settings}
             image = {{ name = "{images.PROJECT}", has_hpurun = true }}
-            nodes.gaudi = {{ cards = {cards}, cpus = 0.4, memory = "4Gi", huge_pages = "16Mi" }}
+            nodes.gaudi = {{ cards = {cards}, cpus = 0.2, memory = "3Gi", huge_pages = "16Mi" }}
             nodes.gaudi2 = ""
-            cpu_nodes = {{ cpus = 0.4, memory = "8Gi" }}
+            cpu_nodes = {{ cpus = 0.4, memory = "6Gi" }}
             launcher = {{ cpus = 0.1, memory = "1Gi" }}
             storage = {{ home = "{self.home}", runs = "{self.ceph}/hpurun-runs", cache = "{CACHE}" }}
             volumes = {{ home.path = "{self.home}", ceph.path = "{self.ceph}", cache.path = "{CACHE}" }}

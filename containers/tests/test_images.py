@@ -1,6 +1,7 @@
 """The project's image, and the route through an image that lacks hpurun."""
 
 import json
+import re
 import shutil
 import subprocess
 
@@ -18,11 +19,19 @@ def test_hpurun_is_the_entrypoint_and_no_host_key_is_shipped(demo):
     assert "ssh_host" not in demo.logs("bare")
 
 
-def test_the_build_refuses_to_hide_the_bases_torch(built):
+def test_the_build_refuses_to_hide_the_bases_torch():
     command = images.build_command(["--target", "runtime"], BASE=images.STOCK, TORCH="conda")
     done = subprocess.run(command, text=True, capture_output=True, cwd=images.ROOT)
     assert done.returncode != 0
     assert "has a torch of its own" in done.stdout + done.stderr
+
+
+def test_the_rust_that_the_recipe_takes_from_debian_is_new_enough(demo):
+    versions = ["sh", "-c", "rustc --version && cargo --version"]
+    demo.submit("--stock-image", images.STOCK_WITH_TOOLCHAIN, "--cards=0", "--name=r", "--wait", "--", "run", *versions)
+    needed = int(re.search(r'rust-version = "1\.(\d+)"', (images.ROOT / "Cargo.toml").read_text())[1])
+    rustc, cargo = map(int, re.findall(r"(?:rustc|cargo) 1\.(\d+)", demo.logs("r")))
+    assert min(rustc, cargo) >= needed
 
 
 def test_a_stock_image_runs_scripts_at_once_and_trains_after_one_install(demo):
@@ -32,7 +41,7 @@ def test_a_stock_image_runs_scripts_at_once_and_trains_after_one_install(demo):
     train = [*STOCK, "--cards", "4", "--name", "m", "--", "train", *QUICK_TRAINING]
     assert "hpurun submit --install" in demo.hpurun("submit", *train, code=2).stderr
 
-    # The node has no network, so the Job gets the toolchain and cargo's cache from the image's build.
+    # The node has no network, so the Job gets Rust and cargo's cache as the image's build did.
     source = demo.home / "hpurun"
     source.mkdir()
     for part in ("Cargo.toml", "Cargo.lock", "crates", "python", "containers"):
@@ -42,8 +51,9 @@ def test_a_stock_image_runs_scripts_at_once_and_trains_after_one_install(demo):
         demo.hpurun("manifest", *flags, "--env=PROFILE=dev", "--env=CARGO_NET_OFFLINE=true", "--json").stdout
     )
     spec = job["spec"]["template"]["spec"]
-    spec["volumes"].append({"name": "cargo", "hostPath": {"path": str(images.CARGO_CACHE)}})
-    spec["containers"][0]["volumeMounts"].append({"name": "cargo", "mountPath": "/cargo"})
+    for index, (inside, outside) in enumerate(images.rust_volumes().items()):
+        spec["volumes"].append({"name": f"rust-{index}", "hostPath": {"path": str(outside)}})
+        spec["containers"][0]["volumeMounts"].append({"name": f"rust-{index}", "mountPath": str(inside)})
     demo.create(job)
     demo.status_when("install", "succeeded")
 

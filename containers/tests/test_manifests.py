@@ -6,7 +6,6 @@ import subprocess
 
 import cluster
 import pytest
-from machine import until
 from tenant import MANIFESTS, SCHEMAS, install_schema, kubectl, make_account, pod_specs, read
 
 SHIPPED = "---\n".join(path.read_text() for path in sorted(MANIFESTS.glob("*.yaml")) if path.stem != "kustomization")
@@ -21,6 +20,7 @@ def schema(request, node):
     install_schema(SCHEMAS[-1])
 
 
+@pytest.mark.whole_cluster
 def test_every_manifest_passes_a_strict_dry_run(schema):
     assert kubectl(*STRICT, stdin=SHIPPED).count("created (server dry run)") == 12
     by_hand = [*STRICT[:-1], MANIFESTS / "by-hand", "--namespace=demo-restricted"]
@@ -34,9 +34,7 @@ def test_every_manifest_passes_a_strict_dry_run(schema):
 @pytest.fixture
 def shipped(node):
     make_account("demo-restricted")
-    if not kubectl("get", "crd", "-o", "name"):
-        install_schema(SCHEMAS[-1])
-    return {job["metadata"]["name"]: job for job in until(lambda: read(SHIPPED), "the manifests")}
+    return {job["metadata"]["name"]: job for job in read(SHIPPED)}
 
 
 def test_every_pod_template_passes_as_a_pod(shipped):

@@ -1,6 +1,8 @@
 """`status`, `cancel` and `submit`'s dry run, on what a real cluster says."""
 
+import pytest
 from machine import until
+from node import CARDS
 
 WAIT = ["--", "run", "--device", "cpu", "sleep", "600"]
 
@@ -14,15 +16,16 @@ def test_a_quota_refusal_is_explained(demo):
     assert "quota has no room" in demo.hpurun("logs", "big", code=1).stderr
 
 
+@pytest.mark.whole_cluster
 def test_a_job_waits_for_cards_until_the_one_that_holds_them_is_cancelled(demo):
-    demo.configure(cards=8)
-    demo.submit("--cards", "8", "--name", "first", *WAIT)
+    demo.configure(cards=CARDS)
+    demo.submit("--cards", str(CARDS), "--name", "first", *WAIT)
     demo.status_when("first", "running")
     demo.submit("--cards", "1", "--name", "first-2", *WAIT)
     assert "Insufficient habana.ai/gaudi" in demo.status_when("first-2", "no-free-cards")["why"]["detail"]
     table = [line.split(maxsplit=5) for line in demo.hpurun("status").stdout.splitlines()]
     assert [row[:3] + row[4:] for row in table[1:]] == [
-        ["first", "Job", "8", "running"],
+        ["first", "Job", str(CARDS), "running"],
         ["first-2", "Job", "1", "pending", "no node has enough free cards"],
     ]
 

@@ -64,6 +64,8 @@ def on_cpu(ported):
     return found
 
 
+# On one worker, since each would run the whole corpus on the CPU.
+@pytest.mark.xdist_group("corpus")
 @pytest.mark.parametrize("script", SCRIPTS)
 def test_a_ported_script_trains_on_the_hpu_as_on_the_cpu(hpurun, tmp_path, ported, on_cpu, script):
     mode = json.loads(hpurun("port", "--json", ported / script).stdout)["mode"]

@@ -12,7 +12,8 @@ from pathlib import Path
 import pytest
 from support import ROOT
 
-BUILD = {"CARGO_TARGET_DIR": str(ROOT / "target/install"), "SETUPTOOLS_RUST_CARGO_PROFILE": "dev"}
+TARGET = ROOT / "target/install"
+BUILD = {"CARGO_TARGET_DIR": str(TARGET), "SETUPTOOLS_RUST_CARGO_PROFILE": "dev"}
 OLD_GLIBC = ROOT / ".tools/glibc-2.17/x86_64-conda-linux-gnu/sysroot/lib64"
 TRAIN = ["train", "--dataset=sample", "--max-training-step=3", "--json"]
 
@@ -23,6 +24,15 @@ def run(*command, cwd=ROOT, code=0, **variables):
     done = subprocess.run(list(map(str, command)), cwd=cwd, env=env, text=True, capture_output=True)
     assert done.returncode == code, f"{command}\n{done.stdout}\n{done.stderr}"
     return done.stdout + (done.stderr if code else "")
+
+
+def start_from_the_checkouts_build(target):
+    subprocess.run([ROOT / ".ci/share-build", target], check=True)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def compiled_dependencies():
+    start_from_the_checkouts_build(TARGET)
 
 
 def wheel(folder):
@@ -84,6 +94,7 @@ def test_cargo_installs_the_client_alone(tmp_path):
 @pytest.fixture(scope="module")
 def dist(tmp_path_factory):
     folder = tmp_path_factory.mktemp("dist")
+    start_from_the_checkouts_build(TARGET / "dist")
     run("make", "dist", "PROFILE=dev", f"DIST={folder}")
     return folder
 
