@@ -91,7 +91,7 @@ impl Recording {
             result.failure.clone().map_or_else(|| unreadable.into(), |failure| failure.error)
         })?;
         let measurement = Measurement { labels: Label::of(&result), result, metrics: Metrics::read(folder)? };
-        Ok(Self { format: FORMAT, target, flags: flags.to_vec(), code: Code::of(target), measurement, trace })
+        Ok(Self { format: FORMAT, target, flags: flags.to_vec(), code: code::of(target), measurement, trace })
     }
 
     /// Reads the file that another `hpurun compare` wrote.
@@ -156,7 +156,7 @@ impl Side {
         };
         Self {
             target,
-            code: recording.map_or_else(|| Code::of(target), |recording| recording.code.clone()),
+            code: recording.map_or_else(|| code::of(target), |recording| recording.code.clone()),
             recorded_in,
             not_measured,
             measurement: recording.map(|recording| recording.measurement.clone()),
