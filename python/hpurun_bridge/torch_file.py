@@ -7,7 +7,7 @@ import torch
 
 from hpurun_bridge import models, optimizers
 from hpurun_bridge.raw import RawState, from_raw, to_raw
-from hpurun_bridge.settings import UsageError, Settings
+from hpurun_bridge.settings import Settings, UsageError
 
 COUNTER = "num_batches_tracked"
 

@@ -62,7 +62,7 @@ impl Usage {
         let nodes: Vec<_> = by_node.into_iter().map(|(node, ranks)| NodeUse::of(node, &ranks)).collect();
         let cards = real_cards(record).unwrap_or(0);
         let obstacle = match record.status {
-            _ if record.emulated => Some("An emulated run does not show what real cards need."),
+            _ if record.emulated => Some("A rehearsal does not show what real cards need."),
             Status::Unfinished | Status::Failed | Status::Interrupted => {
                 Some("The run did not finish, so it needs at least what it used.")
             }

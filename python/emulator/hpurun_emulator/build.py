@@ -115,7 +115,7 @@ def answer(command: str) -> dict[str, object]:
     try:
         if bridge := real_bridge():
             raise BuildError(
-                f"{sys.executable} has Intel's Gaudi bridge in {bridge}, and the emulator cannot be used together with it",
+                f"{sys.executable} has Intel's Gaudi bridge in {bridge}, so it cannot use the emulator",
                 "remove --emulate-hpu to use the cards, or choose a Python without the bridge with --python",
             )
         return {"compiled": (ensure_library() if command == "compile" else library_path()).exists()}

@@ -104,7 +104,7 @@ def host_sync(_detail: str = "") -> None:
         report(
             "sync-in-hpu-graph",
             "warning",
-            "a value is read back inside an HPU graph; a replay skips this Python code, and any branch that depends on the value",
+            "a value is read back inside an HPU graph; a replay skips this Python code and its branches",
             "move the line out of the graphed code, or use torch.where in place of an `if` on a tensor",
         )
     place, step = here(), _progress.step

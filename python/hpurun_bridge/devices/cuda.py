@@ -8,7 +8,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from hpurun_bridge import models
 from hpurun_bridge.devices.base import Adapter
-from hpurun_bridge.settings import UsageError, Settings
+from hpurun_bridge.settings import Settings, UsageError
 
 
 class Cuda(Adapter):
