@@ -11,9 +11,9 @@ def test_a_quota_refusal_is_explained(demo):
     demo.kubectl("create", "quota", "cards", "--hard=requests.habana.ai/gaudi=1")
     until(lambda: demo.get("quota", "cards")["status"].get("used"), "the quota to count")
     submitted = demo.hpurun("submit", "--cards", "2", "--name", "big", *WAIT)
-    assert "your quota has no room" in submitted.stderr
+    assert "until your resource quota allows it" in submitted.stderr
     assert "requests.habana.ai/gaudi=2" in demo.status_when("big", "quota")["why"]["detail"]
-    assert "quota has no room" in demo.hpurun("logs", "big", code=1).stderr
+    assert "exceed your namespace's resource quota" in demo.hpurun("logs", "big", code=1).stderr
 
 
 @pytest.mark.whole_cluster

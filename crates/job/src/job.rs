@@ -1,4 +1,4 @@
-//! A job as its owner thinks of it, with nothing of Kubernetes' layout.
+//! The description of a job: its command, resources and limits.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -9,24 +9,24 @@ use serde::Deserialize;
 
 use crate::{Bytes, Cpus, Site};
 
-/// What to run, on how much, for how long. All of its text reaches the container unchanged.
+/// What to run, with which resources, and for how long. All of its text reaches the container unchanged.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Job {
     /// The object's name; [`crate::name_from`] makes one from any text.
     pub name: String,
     /// What runs.
     pub task: Task,
-    /// Cards in all. More than one node has make an MPIJob.
+    /// The total number of cards. A job that needs several nodes becomes an MPIJob.
     pub cards: u32,
-    /// Makes a bare Pod where a Job would do.
+    /// Creates a bare Pod instead of a Job.
     pub pod: bool,
     /// Makes an indexed Job.
     pub array: Option<Array>,
-    /// The CPUs of each Pod that works, in place of its cards' share of the node.
+    /// The CPUs of each worker Pod. The default is the Pod's share of the node, by cards.
     pub cpus: Option<Cpus>,
-    /// The memory of each Pod that works, in place of its cards' share of the node.
+    /// The memory of each worker Pod. The default is the Pod's share of the node, by cards.
     pub memory: Option<Bytes>,
-    /// The working folder, in place of the site's home.
+    /// The working folder. The default is the site's home.
     pub working_dir: Option<String>,
     /// The time limit.
     pub time: Duration,
@@ -36,9 +36,9 @@ pub struct Job {
     pub keep: Duration,
     /// How long an MPIJob's launcher waits for its workers.
     pub wait_for_workers: Duration,
-    /// How often a failed job starts again.
+    /// How many times a failed job is retried.
     pub retries: u32,
-    /// Variables. They win over those that hpurun sets.
+    /// Environment variables. They override those that hpurun sets.
     pub env: BTreeMap<String, String>,
     /// Variables whose values stay out of the manifest.
     pub secrets: Vec<Secret>,
@@ -87,7 +87,7 @@ pub enum Task {
     },
 }
 
-/// A script that goes beside the manifest, since no shell program goes inside one. It finds hpurun in `$HPURUN`.
+/// A script saved next to the manifest, which never contains shell code. It finds hpurun in `$HPURUN`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Script {
     /// Where it is saved and Pods read it: on a volume, or relative to the working folder.

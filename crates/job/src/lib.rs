@@ -1,4 +1,4 @@
-//! What to run on a cluster, as its owner thinks of it. A [`Job`] says what to run, and a [`Site`] says what the
+//! A cluster job, described without Kubernetes objects. A [`Job`] says what to run, and a [`Site`] says what the
 //! cluster is like.
 
 mod job;

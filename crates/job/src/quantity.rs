@@ -21,7 +21,7 @@ impl Bytes {
         Self(count << 30)
     }
 
-    /// `part` in `whole` of this amount, rounded down to a figure that reads well.
+    /// The fraction `part / whole` of this amount, rounded down to whole Gi or Mi.
     #[must_use]
     pub fn share(self, part: u32, whole: u32) -> Self {
         let exact = (u128::from(self.0) * u128::from(part) / u128::from(whole)) as u64;
@@ -73,7 +73,7 @@ impl Cpus {
         Self { millis: count.saturating_mul(1000) }
     }
 
-    /// `part` in `whole` of this number, rounded down to whole CPUs where that leaves any.
+    /// The fraction `part / whole` of this number, rounded down to whole CPUs if it is at least 1.
     #[must_use]
     pub fn share(self, part: u32, whole: u32) -> Self {
         let exact = self.millis * u64::from(part) / u64::from(whole);

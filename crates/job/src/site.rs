@@ -25,11 +25,11 @@ pub struct Site {
     pub name: String,
     /// The user's name there, if it is not the login name.
     pub user: Option<String>,
-    /// Where jobs go. Without one, kubectl's own is used.
+    /// Where jobs go. The default is that of kubectl's context.
     pub namespace: Option<String>,
     /// The service account of every Pod.
     pub service_account: Option<String>,
-    /// The key of `nodes` to run on. Without one, any will do.
+    /// The key of `nodes` to run on. The default is any.
     pub generation: Option<String>,
     /// Whether Pods with cards share the host's IPC namespace, as Intel's examples do.
     #[serde(default)]
@@ -46,11 +46,11 @@ pub struct Site {
     pub labels: Labels,
     /// The container image.
     pub image: Image,
-    /// How cards are asked for.
+    /// How Pods request cards.
     pub cards: Cards,
     /// The nodes that have cards, by generation. Never empty.
     pub nodes: BTreeMap<String, NodeType>,
-    /// The nodes for Pods without cards. Without any, such Pods go anywhere.
+    /// The nodes for Pods without cards. If unset, such Pods run on any node.
     pub cpu_nodes: Option<CpuNodes>,
     /// The size of an MPIJob's launcher.
     #[serde(default)]
@@ -59,7 +59,7 @@ pub struct Site {
     pub storage: Storage,
     /// The storage that every Pod mounts, by volume name.
     pub volumes: BTreeMap<String, Volume>,
-    /// What a job gets unless it says otherwise.
+    /// Default settings of a job.
     #[serde(default)]
     pub defaults: Defaults,
     /// What an sbatch option means here, by the option's name and then its value or `*`.
@@ -67,7 +67,7 @@ pub struct Site {
     pub slurm: BTreeMap<String, BTreeMap<String, SlurmMapping>>,
 }
 
-/// The settings that stand for one value of an sbatch option. They may hold `{value}` and `{user}`.
+/// The settings that replace one value of an sbatch option. They may hold `{value}` and `{user}`.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct SlurmMapping {
@@ -90,7 +90,7 @@ pub struct Image {
     pub pull_secret: Option<String>,
 }
 
-/// How cards are asked for.
+/// How Pods request cards.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Cards {
@@ -121,9 +121,9 @@ pub struct NodeType {
     pub cards: u32,
     /// Logical CPUs.
     pub cpus: Cpus,
-    /// Memory, huge pages aside.
+    /// Memory, not counting huge pages.
     pub memory: Bytes,
-    /// The `hugepages-2Mi` of every Pod with cards, however few.
+    /// The `hugepages-2Mi` of every Pod with cards, whatever their number.
     pub huge_pages: Option<Bytes>,
     /// The labels that pick these nodes.
     #[serde(default)]
@@ -202,7 +202,7 @@ pub struct Volume {
     pub read_only: bool,
 }
 
-/// What a job gets unless it says otherwise. Each field is described on [`crate::Job`].
+/// Default settings of a job. Each field is described on [`crate::Job`].
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 #[expect(missing_docs)]
@@ -316,7 +316,7 @@ impl Site {
         self
     }
 
-    /// Takes on the settings that the profile gives for an sbatch option, and says whether it gives any.
+    /// Applies the profile's settings for an sbatch option. Returns false if it has none.
     pub fn apply_slurm_option(&mut self, option: &str, value: &str) -> bool {
         let Some(mapping) = self.slurm.get(option).and_then(|values| values.get(value).or(values.get("*")))
         else {
@@ -343,10 +343,10 @@ impl Site {
                 .fix(format!("choose one of: {known}"))
         })?;
         if node.selector.is_empty() && self.nodes.len() > 1 {
-            let message = format!("the profile does not say how {} labels its {generation} nodes", self.name);
+            let message = format!("the site profile of {} has no node selector for {generation}", self.name);
             return Err(Error::usage(message).fix(format!(
                 "find the label with `kubectl get nodes --show-labels`, and set nodes.{generation}.selector in \
-                 a profile of your own (docs/reference/site-profile.md)"
+                 your own site profile (docs/reference/site-profile.md)"
             )));
         }
         Ok(node)
@@ -371,7 +371,7 @@ fn own_profile() -> Option<PathBuf> {
     Some(chosen.or_else(|| Some(std::env::home_dir()?.join(".config")))?.join("hpurun/site.toml"))
 }
 
-/// Tables merge key by key, and an empty string takes a setting away.
+/// Tables merge key by key, and an empty string removes a setting.
 fn merged(mut base: Table, changes: Table) -> Table {
     for (key, change) in changes {
         match (base.remove(&key), change) {

@@ -44,7 +44,7 @@ fn a_generation_needs_its_label() {
 }
 
 #[test]
-fn mistakes_are_named() {
+fn errors_name_the_wrong_setting() {
     assert!(problem("extends = 'voyager'\nnamespce = 'x'").contains("unknown field `namespce`"));
     assert!(problem("extends = 'voyager'\ndefaults.time = '90'").contains("defaults.time"));
     assert!(problem("extends = 'voyager'\nnodes.gaudi.cards = 0").contains("1 to 1024 cards"));

@@ -17,7 +17,7 @@ pub struct Kubectl {
 
 /// What kubectl wrote when it failed.
 #[derive(Debug)]
-pub(crate) struct Refusal(pub String);
+pub(crate) struct KubectlError(pub String);
 
 impl Kubectl {
     /// Without a namespace, that of kubectl's context is used.
@@ -48,6 +48,7 @@ impl Kubectl {
         if self.shown.borrow_mut().insert(line.clone()) {
             tracing::info!("$ {line}");
         }
+        tracing::debug!("starting {line}");
         let mut command = Command::new("kubectl");
         command.args(self.namespace.iter().flat_map(|name| ["-n", name])).args(args);
         command
@@ -58,7 +59,7 @@ impl Kubectl {
         &self,
         args: &[&str],
         input: &str,
-    ) -> Result<std::result::Result<Vec<u8>, Refusal>> {
+    ) -> Result<std::result::Result<Vec<u8>, KubectlError>> {
         let mut command = self.command(args);
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut child = command.spawn().map_err(not_started)?;
@@ -70,7 +71,7 @@ impl Kubectl {
         })?;
         let stderr = String::from_utf8_lossy(&output.stderr);
         if !output.status.success() {
-            return Ok(Err(Refusal(stderr.trim().to_owned())));
+            return Ok(Err(KubectlError(stderr.trim().to_owned())));
         }
         for warning in stderr.lines().filter_map(|line| line.strip_prefix("Warning: ")) {
             if self.shown.borrow_mut().insert(warning.to_owned()) {
@@ -80,12 +81,12 @@ impl Kubectl {
         Ok(Ok(output.stdout))
     }
 
-    /// As `try_run`, with a refusal as an error.
+    /// Like `try_run`, but a failure of kubectl is an error.
     pub(crate) fn run(&self, args: &[&str], input: &str) -> Result<Vec<u8>> {
         Ok(self.try_run(args, input)??)
     }
 
-    /// Runs a command whose output goes straight to the user, and says whether it succeeded.
+    /// Runs a command whose output goes straight to the user, and returns whether it succeeded.
     pub fn pass_through(&self, args: &[&str]) -> Result<bool> {
         Ok(self.command(args).status().map_err(not_started)?.success())
     }
@@ -95,10 +96,12 @@ impl Kubectl {
         items(&self.run(&["get", resource, "-o", "json"], "")?)
     }
 
-    /// As `list`, for a kind that the cluster may lack or hide from this user.
-    pub(crate) fn list_if_offered<T: DeserializeOwned>(&self, resource: &str) -> Result<Vec<T>> {
+    /// Like `list`, but empty if the cluster does not have the kind or forbids listing it.
+    pub(crate) fn list_if_available<T: DeserializeOwned>(&self, resource: &str) -> Result<Vec<T>> {
         match self.try_run(&["get", resource, "-o", "json"], "")? {
-            Err(refusal) if refusal.says("doesn't have a resource type") || refusal.says("(Forbidden)") => {
+            Err(failure)
+                if failure.contains("doesn't have a resource type") || failure.contains("(Forbidden)") =>
+            {
                 Ok(vec![])
             }
             answer => items(&answer?),
@@ -112,48 +115,55 @@ fn items<T: DeserializeOwned>(json: &[u8]) -> Result<Vec<T>> {
         items: Vec<T>,
     }
     let list = serde_json::from_slice::<List<T>>(json);
-    Ok(list.map_err(|error| Error::failed(format!("cannot read kubectl's answer: {error}")))?.items)
+    Ok(list.map_err(|error| Error::failed(format!("cannot parse kubectl's output: {error}")))?.items)
 }
 
 fn not_started(error: io::Error) -> Error {
     Error::usage(format!("cannot run kubectl: {error}"))
-        .fix("put kubectl on PATH; on Voyager's login node, `module load kubernetes/voyager`")
+        .fix("add kubectl to PATH; on Voyager's login node, run `module load kubernetes/voyager`")
 }
 
-impl Refusal {
-    pub fn says(&self, text: &str) -> bool {
+impl KubectlError {
+    pub fn contains(&self, text: &str) -> bool {
         self.0.contains(text)
     }
 }
 
-impl From<Refusal> for Error {
-    fn from(refusal: Refusal) -> Self {
-        let login = "check `kubectl config current-context`; on Voyager, `module load kubernetes/voyager`";
-        let whose = "check --user and --namespace; the site's support makes namespaces and service accounts";
+impl From<KubectlError> for Error {
+    fn from(failure: KubectlError) -> Self {
+        let login =
+            "check `kubectl config current-context`; on Voyager, run `module load kubernetes/voyager`";
+        let account = "check --user and --namespace; ask the cluster's administrators for a namespace and a service account";
         let fixes = [
             ("already exists", "choose another --name, or remove the old job with `hpurun cancel NAME`"),
             (
                 "no matches for kind \"MPIJob\"",
-                "this cluster has no MPI Operator, so a job must fit one node",
+                "this cluster has no MPI Operator, so a job must fit on one node",
             ),
-            ("backoffLimitPerIndex", "an array needs Kubernetes 1.29 or later; submit its copies one by one"),
-            ("exceeded quota", "ask for less, or wait for your other jobs to end (`hpurun status`)"),
+            (
+                "backoffLimitPerIndex",
+                "an array needs Kubernetes 1.29 or later; submit its tasks as separate jobs",
+            ),
+            (
+                "exceeded quota",
+                "request fewer resources, or wait for your other jobs to finish (`hpurun status`)",
+            ),
             (
                 "violates PodSecurity",
-                "the namespace forbids this; see docs/reference/site-profile.md for `claim` and `run_as`",
+                "the namespace's Pod Security level forbids this; see docs/reference/site-profile.md for `claim` and `run_as`",
             ),
-            ("namespaces \"", whose),
-            ("service account", whose),
-            ("(Forbidden)", whose),
+            ("namespaces \"", account),
+            ("service account", account),
+            ("(Forbidden)", account),
             ("Unable to connect", login),
             ("refused", login),
             ("logged in", login),
         ];
         // Earlier lines with a time stamp are kubectl's own log of the same failure.
         let logged = |line: &&str| line.starts_with(['E', 'W']) && line.contains(".go:");
-        let lines: Vec<_> = refusal.0.lines().filter(|line| !logged(line)).collect();
+        let lines: Vec<_> = failure.0.lines().filter(|line| !logged(line)).collect();
         let error = Self::failed(format!("kubectl failed: {}", lines.join("\n")));
-        match fixes.iter().find(|(sign, _)| refusal.says(sign)) {
+        match fixes.iter().find(|(sign, _)| failure.contains(sign)) {
             Some((_, fix)) => error.fix(*fix),
             None => error,
         }

@@ -11,9 +11,9 @@ use hpurun_job::{Bytes, Cpus, Job, Secret, Site, Task, is_dns_label, is_object_n
 use crate::names;
 
 /// Far beyond any site; it keeps counts within Kubernetes' integers.
-const MOST_NODES: u32 = 4096;
+const MAX_NODES: u32 = 4096;
 /// Kubernetes' limit for an indexed Job whose copies fail separately.
-const LARGEST_ARRAY: u32 = 100_000;
+const MAX_ARRAY_SIZE: u32 = 100_000;
 const SIZE_WITHOUT_CARDS: Size = Size { cpus: Cpus::whole(8), memory: Bytes::gib(32) };
 
 /// The kinds of object that hold a job.
@@ -49,7 +49,7 @@ impl std::fmt::Display for Kind {
     }
 }
 
-/// The Pods that do a job's work.
+/// The Pods that run a job's ranks.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Layout {
     /// The object that holds them.
@@ -67,13 +67,20 @@ pub struct Layout {
 }
 
 impl Layout {
-    /// Lays a job out, after checking all of it against the site.
+    /// Validates a job against the site, and chooses its kind and Pod sizes.
     pub fn of(job: &Job, site: &Site) -> Result<Self> {
         let layout = if job.cards == 0 { without_cards(job, site)? } else { with_cards(job, site)? };
         check_kind(job, &layout)?;
         check_names(job, site, &layout)?;
         check_paths(job, site)?;
         check_limits(job)?;
+        let Self { kind, pods, cards, size: Size { cpus, memory }, .. } = layout;
+        let reason = match kind {
+            Kind::MpiJob => "its cards are on several nodes",
+            Kind::Job => "it fits on one node",
+            Kind::Pod => "--pod or --shell was given",
+        };
+        tracing::debug!(pods, cards, %cpus, %memory, "{} has the kind {kind}, because {reason}", job.name);
         Ok(layout)
     }
 }
@@ -83,15 +90,15 @@ fn one_pod_kind(job: &Job) -> Kind {
 }
 
 fn without_cards(job: &Job, site: &Site) -> Result<Layout> {
-    let (most, selector) = match &site.cpu_nodes {
+    let (max, selector) = match &site.cpu_nodes {
         Some(nodes) => (Size { cpus: nodes.cpus, memory: nodes.memory }, nodes.selector.clone()),
         None => site.node().map(|node| (Size { cpus: node.cpus, memory: node.memory }, Labels::new()))?,
     };
-    let usual = Size {
-        cpus: SIZE_WITHOUT_CARDS.cpus.min(most.cpus),
-        memory: SIZE_WITHOUT_CARDS.memory.min(most.memory),
+    let default = Size {
+        cpus: SIZE_WITHOUT_CARDS.cpus.min(max.cpus),
+        memory: SIZE_WITHOUT_CARDS.memory.min(max.memory),
     };
-    let size = sized(job, usual, most, false)?;
+    let size = pod_size(job, default, max, false)?;
     Ok(Layout { kind: one_pod_kind(job), pods: 1, cards: 0, size, huge_pages: None, selector })
 }
 
@@ -99,20 +106,23 @@ fn with_cards(job: &Job, site: &Site) -> Result<Layout> {
     let node = site.node()?;
     let shares = &site.cards.shares;
     let works = |count: &u32| match count.is_multiple_of(node.cards) {
-        true => count / node.cards <= MOST_NODES,
+        true => count / node.cards <= MAX_NODES,
         false => *count < node.cards && (shares.is_empty() || shares.contains(count)),
     };
     if !works(&job.cards) {
-        let most = MOST_NODES * node.cards;
-        let nearest = [(1..job.cards.min(most + 1)).rev().find(works), (job.cards..=most).find(works)];
+        let max = MAX_NODES * node.cards;
+        let nearest = [(1..job.cards.min(max + 1)).rev().find(works), (job.cards..=max).find(works)];
         let nearest: Vec<_> = nearest.iter().flatten().map(|count| format!("--cards {count}")).collect();
         let reason = if job.cards < node.cards {
             let counts: Vec<_> = (1..=node.cards).filter(works).map(|count| count.to_string()).collect();
-            format!("one Pod can have {}", counts.join(", "))
+            format!("the supported counts on one node are {}", counts.join(", "))
         } else {
-            format!("a job on several nodes takes all {} cards of each, on at most {MOST_NODES}", node.cards)
+            format!(
+                "a multi-node job must use all {} cards of each node, on at most {MAX_NODES} nodes",
+                node.cards
+            )
         };
-        let message = format!("{} cards cannot be had on {}: {reason}", job.cards, site.name);
+        let message = format!("cannot request {} cards on {}: {reason}", job.cards, site.name);
         return Err(Error::usage(message).fix(nearest.join(" or ")));
     }
     let cards = job.cards.min(node.cards);
@@ -124,27 +134,27 @@ fn with_cards(job: &Job, site: &Site) -> Result<Layout> {
         kind: if pods > 1 { Kind::MpiJob } else { one_pod_kind(job) },
         pods,
         cards,
-        size: sized(job, share, Size { cpus: node.cpus, memory: node.memory }, any_generation)?,
+        size: pod_size(job, share, Size { cpus: node.cpus, memory: node.memory }, any_generation)?,
         huge_pages: node.huge_pages,
         selector: if any_generation { Labels::new() } else { node.selector.clone() },
     })
 }
 
-fn sized(job: &Job, usual: Size, most: Size, any_generation: bool) -> Result<Size> {
-    let size = Size { cpus: job.cpus.unwrap_or(usual.cpus), memory: job.memory.unwrap_or(usual.memory) };
-    let too_much = |wanted: String, flag: &str, most: String| {
+fn pod_size(job: &Job, default: Size, max: Size, any_generation: bool) -> Result<Size> {
+    let size = Size { cpus: job.cpus.unwrap_or(default.cpus), memory: job.memory.unwrap_or(default.memory) };
+    let too_much = |wanted: String, flag: &str, max: String| {
         let (nodes, other) = match any_generation {
             true => ("the site's smallest nodes", ", or choose larger nodes with --generation"),
             false => ("the job's nodes", ""),
         };
-        let message = format!("a Pod with {wanted} would wait for ever on {nodes}, which offer {most}");
-        Err(Error::usage(message).fix(format!("--{flag} {most} or less{other}")))
+        let message = format!("a Pod with {wanted} would stay Pending, because {nodes} have only {max}");
+        Err(Error::usage(message).fix(format!("--{flag} {max} or less{other}")))
     };
-    if size.cpus > most.cpus {
-        return too_much(format!("{} CPUs", size.cpus), "cpus", most.cpus.to_string());
+    if size.cpus > max.cpus {
+        return too_much(format!("{} CPUs", size.cpus), "cpus", max.cpus.to_string());
     }
-    if size.memory > most.memory {
-        return too_much(format!("{} of memory", size.memory), "memory", most.memory.to_string());
+    if size.memory > max.memory {
+        return too_much(format!("{} of memory", size.memory), "memory", max.memory.to_string());
     }
     Ok(size)
 }
@@ -152,13 +162,18 @@ fn sized(job: &Job, usual: Size, most: Size, any_generation: bool) -> Result<Siz
 fn check_kind(job: &Job, layout: &Layout) -> Result<()> {
     let one_node = format!("--cards {} or fewer", layout.cards);
     let (problem, fix) = match (layout.kind, &job.task, job.array) {
-        (Kind::MpiJob, Task::Shell, _) => ("a shell runs on one node", one_node),
-        (Kind::MpiJob, ..) if job.pod => ("a Pod runs on one node", format!("drop --pod, or {one_node}")),
-        (Kind::MpiJob, _, Some(_)) => {
-            ("an array cannot hold jobs of several nodes", format!("submit each by itself, or {one_node}"))
+        (Kind::MpiJob, Task::Shell, _) => ("--shell can use only one node", one_node),
+        (Kind::MpiJob, ..) if job.pod => {
+            ("a Pod can use only one node", format!("remove --pod, or use {one_node}"))
         }
-        (Kind::Pod, _, Some(_)) => ("an array needs a Job, not a Pod", "drop --pod or --shell".into()),
-        (_, Task::Install { .. }, _) if job.cards > 0 => ("installing needs no cards", "drop --cards".into()),
+        (Kind::MpiJob, _, Some(_)) => (
+            "a job array cannot contain multi-node jobs",
+            format!("submit each job separately, or use {one_node}"),
+        ),
+        (Kind::Pod, _, Some(_)) => ("a job array needs a Job, not a Pod", "remove --pod or --shell".into()),
+        (_, Task::Install { .. }, _) if job.cards > 0 => {
+            ("--install does not use cards", "remove --cards".into())
+        }
         _ => return Ok(()),
     };
     Err(Error::usage(problem).fix(fix))
@@ -174,17 +189,17 @@ fn check_names(job: &Job, site: &Site, layout: &Layout) -> Result<()> {
 
     let check = |what: &str, name: &str, valid: fn(&str) -> bool, fix: &str| match valid(name) {
         true => Ok(()),
-        false => Err(Error::usage(format!("{name:?} cannot be the name of {what}")).fix(fix)),
+        false => Err(Error::usage(format!("{name:?} is not a valid name for {what}")).fix(fix)),
     };
-    let own = "check --user, or set it in a site profile: lower-case letters, digits and dashes";
-    let dns = "use lower-case letters, digits, dashes and dots";
+    let own = "check --user, or set it in a site profile; use lowercase letters, digits and dashes";
+    let dns = "use lowercase letters, digits, dashes and dots";
     let word = "use letters, digits and underscores, and start with a letter";
     site.namespace.iter().try_for_each(|name| check("a namespace", name, is_dns_label, own))?;
     site.service_account.iter().try_for_each(|name| check("a service account", name, is_object_name, own))?;
     let free = |name: &str| is_dns_label(name) && !["scratch", "shm"].contains(&name);
-    site.volumes
-        .keys()
-        .try_for_each(|name| check("a volume", name, free, "use a lower-case word, not scratch or shm"))?;
+    site.volumes.keys().try_for_each(|name| {
+        check("a volume", name, free, "use a lowercase word other than scratch and shm")
+    })?;
     check(
         "an image",
         &site.image.name,
@@ -192,18 +207,17 @@ fn check_names(job: &Job, site: &Site, layout: &Layout) -> Result<()> {
         "write REGISTRY/NAME:TAG",
     )?;
     job.avoid_nodes.iter().try_for_each(|name| check("a node", name, is_object_name, dns))?;
-    job.env.keys().try_for_each(|name| check("a variable", name, names::is_variable, word))?;
+    job.env.keys().try_for_each(|name| check("an environment variable", name, names::is_variable, word))?;
     let mut variables: BTreeSet<_> = job.env.keys().collect();
     for secret in &job.secrets {
         let (Secret::Whole(name) | Secret::Key { secret: name, .. }) = secret;
         check("a Secret", name, is_object_name, dns)?;
         if let Secret::Key { variable, key, .. } = secret {
-            check("a variable", variable, names::is_variable, word)?;
+            check("an environment variable", variable, names::is_variable, word)?;
             check("a Secret's key", key, names::is_key, word)?;
             if !variables.insert(variable) {
-                return Err(
-                    Error::usage(format!("{variable} is set twice")).fix("keep one --env or --secret for it")
-                );
+                return Err(Error::usage(format!("{variable} is set twice"))
+                    .fix("set it with only one --env or --secret"));
             }
         }
     }
@@ -216,12 +230,12 @@ fn check_paths(job: &Job, site: &Site) -> Result<()> {
         let steps_up = path.split('/').any(|part| part == "..");
         if !path.starts_with('/') || steps_up || !mounted.insert(Path::new(path)) {
             return Err(Error::usage(format!("cannot mount {path:?}"))
-                .fix("give each volume an absolute path of its own, without `..`"));
+                .fix("give each volume a unique absolute path, without `..`"));
         }
     }
     if let Some(folder) = job.working_dir.as_ref().filter(|folder| !folder.starts_with('/')) {
         return Err(
-            Error::usage(format!("the working folder {folder:?} is relative")).fix("give its full path")
+            Error::usage(format!("the working folder {folder:?} is relative")).fix("use an absolute path")
         );
     }
     let on_volume = |what: &str, path: &str, written: bool| match site.volume_of(path) {
@@ -229,11 +243,11 @@ fn check_paths(job: &Job, site: &Site) -> Result<()> {
         _ => {
             let paths: Vec<_> = site.volumes.values().map(|volume| volume.path.as_str()).collect();
             let volume = if written { "writable volume" } else { "volume" };
-            Err(Error::usage(format!("{what}, {path}, is on no {volume} that Pods mount"))
+            Err(Error::usage(format!("{what}, {path}, is not on a {volume} that Pods mount"))
                 .fix(format!("choose a folder under {}, or add one with --mount", paths.join(" or "))))
         }
     };
-    on_volume("the folder for runs", &site.storage.runs, true)?;
+    on_volume("the folder for run results", &site.storage.runs, true)?;
     match &job.task {
         Task::Install { source } => {
             on_volume("hpurun's source", source, false)?;
@@ -247,16 +261,16 @@ fn check_paths(job: &Job, site: &Site) -> Result<()> {
 fn check_limits(job: &Job) -> Result<()> {
     let times = [job.time, job.grace, job.keep, job.wait_for_workers];
     let (problem, fix) = if job.time.as_secs() == 0 {
-        ("the time limit is zero", "give one such as --time 2h")
+        ("the time limit is zero", "set a time such as --time 2h")
     } else if times.iter().any(|time| time.as_secs() >= 1 << 30) {
-        ("a time of decades is more than Kubernetes can count", "give one such as --time 2h")
+        ("a duration is too long for Kubernetes (the maximum is 34 years)", "set a time such as --time 2h")
     } else if job.retries > 1000 {
         ("a job can be retried at most 1000 times", "lower --retries")
     } else if job
         .array
-        .is_some_and(|a| ![a.size, a.parallelism].iter().all(|n| (1..=LARGEST_ARRAY).contains(n)))
+        .is_some_and(|a| ![a.size, a.parallelism].iter().all(|n| (1..=MAX_ARRAY_SIZE).contains(n)))
     {
-        ("an array has 1 to 100000 copies, and runs at least 1 at a time", "split the work into fewer parts")
+        ("a job array must have 1 to 100000 tasks, and run at least 1 at a time", "change --array")
     } else {
         return Ok(());
     };

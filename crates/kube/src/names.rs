@@ -20,9 +20,10 @@ pub fn check_job_name(name: &str, suffix: &str) -> Result<()> {
     let problem = if name.len() > room && suffix.is_empty() {
         format!("is longer than {room} characters")
     } else if name.len() > room {
-        format!("is longer than {room} characters, which leaves no room for the host name NAME{suffix}")
+        format!("is longer than {room} characters, so the host name NAME{suffix} would be too long")
     } else if !is_dns_label(name) || !name.starts_with(|c: char| c.is_ascii_lowercase()) {
-        "must be lower-case letters, digits and inner dashes, starting with a letter".to_owned()
+        "must contain only lowercase letters, digits and dashes, start with a letter, and not end with a dash"
+            .to_owned()
     } else {
         return Ok(());
     };

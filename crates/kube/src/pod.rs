@@ -25,7 +25,7 @@ const UNPRIVILEGED_SSH_PORT: &str = "2222";
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Role {
     /// The job's one Pod.
-    Alone,
+    Single,
     Launcher,
     Worker,
 }
@@ -52,9 +52,9 @@ impl Pods<'_> {
         });
         PodSpec {
             // An MPIJob states this beside its templates.
-            restart_policy: (role == Role::Alone).then(|| "Never".into()),
+            restart_policy: (role == Role::Single).then(|| "Never".into()),
             // On the Pod and not on its Job, where waiting for cards would count and the logs would be deleted.
-            active_deadline_seconds: (role == Role::Alone).then_some(job.time.as_secs() as i64),
+            active_deadline_seconds: (role == Role::Single).then_some(job.time.as_secs() as i64),
             termination_grace_period_seconds: Some(match job.task {
                 Task::Shell | Task::Install { .. } => 1,
                 _ => (job.grace + GRACE_MARGIN).as_secs_f64().ceil() as i64,
@@ -73,8 +73,8 @@ impl Pods<'_> {
                 .clone()
                 .map(|name| vec![LocalObjectReference { name }]),
             node_selector: (!selector.is_empty()).then_some(selector),
-            affinity: (!job.avoid_nodes.is_empty()).then(|| avoiding(&job.avoid_nodes)),
-            tolerations: unless_empty(tolerations.collect()),
+            affinity: (!job.avoid_nodes.is_empty()).then(|| affinity_excluding(&job.avoid_nodes)),
+            tolerations: non_empty(tolerations.collect()),
             containers: vec![self.container(role, mounts)],
             volumes: Some(volumes),
             ..Default::default()
@@ -83,7 +83,7 @@ impl Pods<'_> {
 
     /// The run folder, with `$(...)` for what only the cluster knows.
     pub fn run_folder(&self) -> String {
-        let runs = literal(self.site.storage.runs.trim_end_matches('/'));
+        let runs = escape_dollars(self.site.storage.runs.trim_end_matches('/'));
         let copy = if self.job.array.is_some() { "/$(JOB_COMPLETION_INDEX)" } else { "" };
         format!("{runs}/{}-$(JOB_UID){copy}", self.job.name)
     }
@@ -120,22 +120,22 @@ impl Pods<'_> {
         Container {
             name: "main".into(),
             image: Some(site.image.name.clone()),
-            command: Some(vec![literal(&program)]),
-            args: Some(args.iter().map(|arg| literal(arg)).collect()),
+            command: Some(vec![escape_dollars(&program)]),
+            args: Some(args.iter().map(|arg| escape_dollars(arg)).collect()),
             working_dir: Some(job.working_dir.clone().unwrap_or_else(|| site.storage.home.clone())),
-            env: unless_empty(self.env(role)),
-            env_from: unless_empty(whole_secrets.collect()),
+            env: non_empty(self.env(role)),
+            env_from: non_empty(whole_secrets.collect()),
             resources: Some(ResourceRequirements { limits: Some(self.limits(role)), ..Default::default() }),
             volume_mounts: Some(mounts),
             ..Default::default()
         }
     }
 
-    /// A worker needs next to none: the launcher hands its own to every rank.
+    /// A worker needs almost none, because the launcher passes its environment to every rank.
     fn env(&self, role: Role) -> Vec<EnvVar> {
         let Self { job, site, .. } = self;
         let mut env = Vec::new();
-        if role != Role::Alone && self.unprivileged() {
+        if role != Role::Single && self.unprivileged() {
             env.push(text(variables::SSH_DIR, UNPRIVILEGED_SSH_DIR));
             env.push(text(variables::SSH_PORT, UNPRIVILEGED_SSH_PORT));
         }
@@ -246,13 +246,13 @@ impl Pods<'_> {
     }
 }
 
-/// Keeps Kubernetes from expanding `$(NAME)`, and from halving `$$`, in an argument or a variable.
-fn literal(text: &str) -> String {
+/// Keeps Kubernetes from expanding `$(NAME)`, and from turning `$$` into `$`, in an argument or a variable.
+fn escape_dollars(text: &str) -> String {
     text.replace('$', "$$")
 }
 
 fn text(name: &str, value: &str) -> EnvVar {
-    EnvVar { name: name.into(), value: Some(literal(value)), value_from: None }
+    EnvVar { name: name.into(), value: Some(escape_dollars(value)), value_from: None }
 }
 
 fn from(name: &str, source: EnvVarSource) -> EnvVar {
@@ -264,7 +264,7 @@ fn field(name: &str, path: &str) -> EnvVar {
     from(name, EnvVarSource { field_ref: Some(selector), ..Default::default() })
 }
 
-fn avoiding(nodes: &[String]) -> Affinity {
+fn affinity_excluding(nodes: &[String]) -> Affinity {
     let elsewhere = NodeSelectorRequirement {
         key: "kubernetes.io/hostname".into(),
         operator: "NotIn".into(),
@@ -280,6 +280,6 @@ fn avoiding(nodes: &[String]) -> Affinity {
     Affinity { node_affinity: Some(node_affinity), ..Default::default() }
 }
 
-fn unless_empty<T>(items: Vec<T>) -> Option<Vec<T>> {
+fn non_empty<T>(items: Vec<T>) -> Option<Vec<T>> {
     (!items.is_empty()).then_some(items)
 }

@@ -1,4 +1,4 @@
-//! Handing a job to the cluster, and taking it back.
+//! Submits and cancels jobs.
 
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
@@ -12,10 +12,10 @@ use hpurun_job::Site;
 
 const DRY_RUN: &[&str] = &["create", "--dry-run=server", "-f", "-"];
 
-/// Asks the cluster whether it would take the job, and creates nothing.
+/// Asks the cluster whether it would accept the job, and creates nothing.
 pub fn dry_run(kubectl: &Kubectl, manifest: &Manifest) -> Result<()> {
     kubectl.run(DRY_RUN, &manifest.to_yaml()?)?;
-    // A cluster takes a Job whose Pods it will refuse, and then tries to make them for ever.
+    // A cluster accepts a Job whose Pods it will reject, and then keeps trying to create them.
     let spec = &manifest.object["spec"];
     let holders = match manifest.layout.kind {
         Kind::Pod => vec![],
@@ -28,18 +28,21 @@ pub fn dry_run(kubectl: &Kubectl, manifest: &Manifest) -> Result<()> {
         pod["spec"] = holder["template"]["spec"].clone();
         pod["spec"]["restartPolicy"] = "Never".into();
         match kubectl.try_run(DRY_RUN, &pod.to_string())? {
-            Err(refusal) if refusal.says("exceeded quota") => {
-                tracing::warn!("the job will wait, since your quota has no room for it now: {}", refusal.0);
+            Err(failure) if failure.contains("exceeded quota") => {
+                tracing::warn!(
+                    "the job will stay pending until your resource quota allows it: {}",
+                    failure.0
+                );
             }
-            // Some sites let users make Jobs but no Pods.
-            Err(refusal) if refusal.says("cannot create resource") => {}
+            // Some sites let users create Jobs but not Pods.
+            Err(failure) if failure.contains("cannot create resource") => {}
             answer => drop(answer?),
         }
     }
     Ok(())
 }
 
-/// Creates the job, from the very text that `hpurun manifest` prints.
+/// Creates the job, from the same text that `hpurun manifest` prints.
 pub fn create(kubectl: &Kubectl, manifest: &Manifest) -> Result<()> {
     kubectl.run(&["create", "-f", "-"], &manifest.to_yaml()?).map(drop)
 }
@@ -69,13 +72,13 @@ impl Programs {
             return Ok(());
         }
         Err(Error::usage(format!(
-            "a built-in model needs hpurun's engine, and {} has none yet",
+            "a built-in model needs hpurun's engine, which is not installed in {}",
             self.0.display()
         ))
         .fix("run `hpurun submit --install --wait` once, in hpurun's source folder; or pass --image"))
     }
 
-    /// Copies this very program there, unless an install Job has put a matched pair in place.
+    /// Copies the running program there, unless an install Job has installed hpurun with its engine.
     pub fn provide_hpurun(&self) -> Result<()> {
         let installed = self.0.join("hpurun");
         if self.has_engine() && installed.exists() {
@@ -85,7 +88,7 @@ impl Programs {
         if fs_err::read(&installed).is_ok_and(|there| there == program) {
             return Ok(());
         }
-        tracing::info!("copying hpurun to {}, for Pods to run", installed.display());
+        tracing::info!("copying hpurun to {}, so that Pods can run it", installed.display());
         fs_err::create_dir_all(&self.0)?;
         files::write_atomic(&installed, &program)?;
         Ok(fs_err::set_permissions(&installed, PermissionsExt::from_mode(0o755))?)

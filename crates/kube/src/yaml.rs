@@ -50,27 +50,27 @@ pub(crate) fn commented(object: &Value) -> Result<String, impl std::error::Error
 fn comment(parent: &str, fields: &Map<String, Value>, key: &str) -> Option<&'static str> {
     let name = fields.get("name").and_then(Value::as_str).unwrap_or_default();
     Some(match (parent, name, key) {
-        ("limits", _, "cpu") => "each limit is also what is reserved",
-        ("limits", _, "hugepages-2Mi") => "with too few, the Gaudi software aborts",
+        ("limits", _, "cpu") => "requests default to the limits",
+        ("limits", _, "hugepages-2Mi") => "the Gaudi software aborts without enough huge pages",
         ("limits", _, resource) if resource.contains('/') => "cards",
-        ("runPolicy", _, "activeDeadlineSeconds") => "time limit, waiting for cards included",
-        ("spec", _, "activeDeadlineSeconds") => "time limit, from when the Pod gets a node",
+        ("runPolicy", _, "activeDeadlineSeconds") => "time limit, including the time spent Pending",
+        ("spec", _, "activeDeadlineSeconds") => "time limit, counted from when the Pod is scheduled",
         (_, _, "backoffLimit") => "retries after a failure",
-        (_, _, "backoffLimitPerIndex") => "retries of each copy",
-        (_, _, "completions") => "copies of the job",
-        (_, _, "parallelism") => "copies at a time",
-        (_, _, "ttlSecondsAfterFinished") => "then it is removed; its run folder stays",
-        (_, _, "terminationGracePeriodSeconds") => "between SIGTERM and SIGKILL",
-        (_, _, "cleanPodPolicy") => "frees the workers' cards at the end",
+        (_, _, "backoffLimitPerIndex") => "retries of each array task",
+        (_, _, "completions") => "number of array tasks",
+        (_, _, "parallelism") => "array tasks that run at the same time",
+        (_, _, "ttlSecondsAfterFinished") => "the finished job is deleted after this; its run folder stays",
+        (_, _, "terminationGracePeriodSeconds") => "time between SIGTERM and SIGKILL",
+        (_, _, "cleanPodPolicy") => "frees the workers' cards when the job ends",
         (_, _, "slotsPerWorker") => "one rank for each card",
         ("Launcher", _, "replicas") => "has no cards; starts the ranks on the workers over ssh",
         ("Worker", _, "replicas") => "one for each node",
         ("env", variables::OUT, "name") => "logs, checkpoints and result.json",
-        ("env", variables::RESUME, "name") => "a retry has the same UID, so it carries on there",
+        ("env", variables::RESUME, "name") => "a retry resumes in the same run folder",
         ("env", variables::GRACE, "name") => "time to save a checkpoint when stopped",
-        ("env", variables::TIME_LIMIT, "name") => "repeats activeDeadlineSeconds, for `hpurun report`",
-        ("env", variables::DEVICE, "name") => "fail, rather than run on the CPU",
-        ("volumes", "scratch", "name") => "the node's disk; gone when the Pod ends",
+        ("env", variables::TIME_LIMIT, "name") => "same as activeDeadlineSeconds, for `hpurun report`",
+        ("env", variables::DEVICE, "name") => "fail instead of falling back to the CPU",
+        ("volumes", "scratch", "name") => "the node's local disk; deleted with the Pod",
         ("volumes", "shm", "name") => "data loaders need more than the default 64 MiB",
         _ => return None,
     })
@@ -125,7 +125,7 @@ impl Serialize for Fields<'_> {
     }
 }
 
-/// Whether to leave the quoting to the library. All else is double-quoted, which every YAML reader takes alike.
+/// Whether to leave the quoting to the library. All else is double-quoted, which all YAML parsers read the same way.
 fn is_plain(text: &str) -> bool {
     let word = text.trim_start_matches('-').starts_with(|c: char| c.is_ascii_alphabetic() || c == '/');
     let amount = text.starts_with(|c: char| c.is_ascii_digit()) && text.ends_with(['i', 'm', 's', 'G', 'M']);

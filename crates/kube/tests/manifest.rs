@@ -21,7 +21,7 @@ fn object(job: &Job) -> Value {
     Manifest::new(job, &voyager()).unwrap().object
 }
 
-fn refusal(job: &Job) -> Error {
+fn rejection(job: &Job) -> Error {
     let error = Manifest::new(job, &voyager()).unwrap_err();
     assert_eq!(error.exit_code(), 2);
     error
@@ -56,8 +56,8 @@ fn whole_nodes_make_an_mpijob_that_the_oldest_operator_knows() {
 }
 
 #[test]
-fn impossible_counts_are_refused_with_the_nearest() {
-    let fix = |cards| refusal(&job(cards)).fix.unwrap();
+fn unsupported_card_counts_suggest_the_nearest_valid_ones() {
+    let fix = |cards| rejection(&job(cards)).fix.unwrap();
     assert_eq!(fix(3), "--cards 2 or --cards 4");
     assert_eq!(fix(7), "--cards 4 or --cards 8");
     assert_eq!(fix(12), "--cards 8 or --cards 16");
@@ -71,23 +71,23 @@ fn derived_host_names_must_fit() {
     assert!(named(63, 8) && !named(64, 8));
     assert!(named(54, 80) && !named(55, 80));
     assert!(named(53, 88) && !named(54, 88));
-    assert_eq!(refusal(&Job { name: "My_Run.2".into(), ..job(1) }).fix.unwrap(), "--name my-run-2");
+    assert_eq!(rejection(&Job { name: "My_Run.2".into(), ..job(1) }).fix.unwrap(), "--name my-run-2");
 }
 
 #[test]
 fn jobs_that_could_never_start_are_refused() {
     let array = Some(Array { size: 4, parallelism: 2 });
     for (job, cause) in [
-        (Job { cpus: Some(Cpus::whole(96)), ..job(8) }, "offer 95"),
-        (Job { memory: Some(Bytes::gib(512)), ..job(1) }, "offer 409Gi"),
+        (Job { cpus: Some(Cpus::whole(96)), ..job(8) }, "have only 95"),
+        (Job { memory: Some(Bytes::gib(512)), ..job(1) }, "have only 409Gi"),
         (Job { pod: true, ..job(16) }, "one node"),
-        (Job { array, ..job(16) }, "several nodes"),
+        (Job { array, ..job(16) }, "multi-node"),
         (Job { time: std::time::Duration::ZERO, ..job(1) }, "zero"),
         (Job { env: [("A B".into(), String::new())].into(), ..job(1) }, "variable"),
         (Job { secrets: vec!["TOKEN=My_Secret/key".parse().unwrap()], ..job(1) }, "Secret"),
-        (Job { task: Task::Install { source: "/opt/hpurun".into() }, ..job(0) }, "on no volume"),
+        (Job { task: Task::Install { source: "/opt/hpurun".into() }, ..job(0) }, "not on a volume"),
     ] {
-        let message = refusal(&job).message;
+        let message = rejection(&job).message;
         assert!(message.contains(cause), "{message}");
     }
     let error = Manifest::new(&job(1), &Site::voyager().for_user("Ada_L")).unwrap_err();
@@ -95,7 +95,7 @@ fn jobs_that_could_never_start_are_refused() {
 }
 
 #[test]
-fn the_pod_outlives_the_grace_period_that_hpurun_is_told() {
+fn the_pod_has_a_longer_grace_period_than_hpurun() {
     let spec = &object(&Job { grace: parse_duration("2m").unwrap(), ..job(1) })["spec"];
     assert_eq!(variable(container(spec), "HPURUN_GRACE")["value"], "120s");
     assert_eq!(spec["template"]["spec"]["terminationGracePeriodSeconds"], 125);
@@ -113,7 +113,7 @@ fn hpurun_is_told_the_time_limit_that_the_cluster_enforces() {
 }
 
 #[test]
-fn each_copy_of_an_array_has_its_own_run_folder() {
+fn each_task_of_an_array_has_its_own_run_folder() {
     let spec = &object(&Job { array: Some(Array { size: 4, parallelism: 9 }), ..job(1) })["spec"];
     assert_eq!((&spec["completions"], &spec["parallelism"]), (&json!(4), &json!(4)));
     let names: Vec<_> = container(spec)["env"].as_array().unwrap().iter().map(|it| &it["name"]).collect();

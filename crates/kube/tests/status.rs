@@ -1,4 +1,4 @@
-//! What a job's objects mean. The cluster tests check the commonest cases against a real cluster's own words.
+//! What a job's objects mean. The cluster tests check the most common cases against a real cluster's messages.
 #![cfg(test)]
 
 use hpurun_kube::status::{Snapshot, State, Status, Target};
@@ -30,7 +30,7 @@ fn jobs(objects: Value) -> Vec<Status> {
     serde_json::from_value::<Snapshot>(objects).unwrap().jobs()
 }
 
-fn verdict(job: &Status) -> (State, &str) {
+fn state_and_reason(job: &Status) -> (State, &str) {
     (job.state, job.why.as_ref().map_or("", |why| why.reason))
 }
 
@@ -92,58 +92,64 @@ fn a_pod_is_explained() {
         (json!({"phase": "Failed", "reason": "Evicted"}), (State::Failed, "evicted"), Some(1)),
     ] {
         let job = &jobs(json!({"pods": [pod("p", None, status.clone())]}))[0];
-        assert_eq!((verdict(job), job.exit_code), (expected, code), "{status}");
+        assert_eq!((state_and_reason(job), job.exit_code), (expected, code), "{status}");
     }
 }
 
 #[test]
 fn an_mpijob_is_pending_while_its_launcher_waits_for_a_worker() {
     let both = mpi_job(running(), json!(null), &[running(), running()], json!([]));
-    assert_eq!((verdict(&both), both.cards), ((State::Running, ""), 16));
+    assert_eq!((state_and_reason(&both), both.cards), ((State::Running, ""), 16));
 
     let unplaced = [running(), unscheduled("1 Insufficient habana.ai/gaudi.")];
     assert_eq!(
-        verdict(&mpi_job(running(), json!([]), &unplaced, json!([]))),
+        state_and_reason(&mpi_job(running(), json!([]), &unplaced, json!([]))),
         (State::Pending, "no-free-cards")
     );
 
-    let refusal = json!([{"metadata": {}, "involvedObject": {"uid": "m"}, "type": "Warning", "message": "exceeded quota: q"}]);
-    assert_eq!(verdict(&mpi_job(running(), json!([]), &[running()], refusal)), (State::Pending, "quota"));
+    let rejection = json!([{"metadata": {}, "involvedObject": {"uid": "m"}, "type": "Warning", "message": "exceeded quota: q"}]);
+    assert_eq!(
+        state_and_reason(&mpi_job(running(), json!([]), &[running()], rejection)),
+        (State::Pending, "quota")
+    );
 }
 
 #[test]
-fn a_lost_worker_is_blamed_before_the_launcher() {
+fn a_lost_worker_is_reported_instead_of_the_launcher() {
     let launcher = container("Failed", json!({"terminated": {"exitCode": 1}}));
     let workers = [running(), json!({"phase": "Failed", "reason": "Evicted"})];
     let job = mpi_job(launcher, json!([{"type": "Failed", "status": "True"}]), &workers, json!([]));
-    assert_eq!(verdict(&job), (State::Failed, "evicted"));
+    assert_eq!(state_and_reason(&job), (State::Failed, "evicted"));
 }
 
 #[test]
-fn what_holds_up_a_pod_written_by_hand_is_found_in_any_container() {
+fn problems_are_found_in_any_container_of_a_pod() {
     let waiting = |reason| json!({"waiting": {"reason": reason}});
     let with_init = |phase, state| {
         let mut status = container(phase, waiting("PodInitializing"));
         status["initContainerStatuses"] = json!([{"name": "fetch", "state": state}]);
         status
     };
-    let judge = |status| jobs(json!({"pods": [pod("p", None, status)]})).remove(0);
+    let status_of = |status| jobs(json!({"pods": [pod("p", None, status)]})).remove(0);
 
-    let pulling = judge(with_init("Pending", waiting("ErrImagePull")));
-    assert_eq!(verdict(&pulling), (State::Pending, "image-pull"));
-    let failed = judge(with_init("Failed", json!({"terminated": {"exitCode": 128}})));
+    let pulling = status_of(with_init("Pending", waiting("ErrImagePull")));
+    assert_eq!(state_and_reason(&pulling), (State::Pending, "image-pull"));
+    let failed = status_of(with_init("Failed", json!({"terminated": {"exitCode": 128}})));
     assert_eq!((failed.exit_code, failed.pods[0].started), (Some(128), false));
     assert_eq!(failed.why.unwrap().fix, "kubectl logs p -c fetch");
 
     let mut crashing = container("Running", waiting("CrashLoopBackOff"));
     crashing["containerStatuses"][0]["lastState"] = json!({"terminated": {"exitCode": 3}});
-    let crashing = judge(crashing);
-    assert_eq!((verdict(&crashing), crashing.pods[0].started), ((State::Pending, "restarting"), true));
+    let crashing = status_of(crashing);
+    assert_eq!(
+        (state_and_reason(&crashing), crashing.pods[0].started),
+        ((State::Pending, "restarting"), true)
+    );
     assert!(crashing.why.unwrap().message.contains("exit code 3"));
 
     let mut gated = unscheduled("Scheduling is blocked due to non-empty scheduling gates");
     gated["conditions"][0]["reason"] = "SchedulingGated".into();
-    assert_eq!(verdict(&judge(gated)), (State::Pending, "queued"));
+    assert_eq!(state_and_reason(&status_of(gated)), (State::Pending, "queued"));
 }
 
 #[test]
@@ -159,12 +165,12 @@ fn a_job_without_pods_is_explained() {
             "spec": {"template": {"spec": {"restartPolicy": policy, "containers": []}}},
             "status": {"conditions": [{"type": kind, "status": "True", "reason": reason}]},
         });
-        assert_eq!(verdict(&jobs(json!({"jobs": [job]}))[0]), expected);
+        assert_eq!(state_and_reason(&jobs(json!({"jobs": [job]}))[0]), expected);
     }
 }
 
 #[test]
-fn a_failed_array_points_to_the_copy_that_stayed_failed() {
+fn a_failed_array_points_to_the_task_that_never_succeeded() {
     let copy = |(index, phase, code): (u32, &str, u8)| {
         let status = container(phase, json!({"terminated": {"exitCode": code}}));
         let mut pod = pod(&format!("a-{index}-{code}"), Some(("Job", "a")), status);

@@ -2,10 +2,10 @@
 
 use hpurun_shell::{Arg, Call, Script, Tool, Variables, without_wrappers};
 
-/// In rising order of how surely the command is the job's purpose.
+/// Ordered by how likely the command is to be the job's main work.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Activity {
-    Chore,
+    Utility,
     /// Installs packages or fetches code.
     Install,
     /// A shell script whose name says nothing.
@@ -24,11 +24,11 @@ const TOOL_MODULES: [&str; 10] =
     ["pip", "venv", "ensurepip", "http", "json", "jupyter", "jupyterlab", "notebook", "tensorboard", "site"];
 const PREPARATION: [&str; 7] = ["data", "download", "prep", "convert", "create", "tokeniz", "config"];
 /// Programs that start another after options of their own, and those that do so under `run`.
-const STARTERS: [&str; 3] = ["numactl", "taskset", "sudo"];
+const WRAPPERS: [&str; 3] = ["numactl", "taskset", "sudo"];
 const RUNNERS: [&str; 6] = ["uv", "conda", "mamba", "micromamba", "poetry", "pixi"];
 /// How many launchers in a row are followed, as in `mpirun bash -c 'torchrun ...'`.
 const MAX_LAUNCHERS: usize = 6;
-const MAX_STARTER_WORDS: usize = 12;
+const MAX_WRAPPER_WORDS: usize = 12;
 
 impl Activity {
     pub fn of(args: &[Arg]) -> Self {
@@ -38,25 +38,25 @@ impl Activity {
     fn within(args: &[Arg], launchers: usize) -> Self {
         let args = without_wrappers(args);
         let Some((program, launchers)) = args.first().zip(launchers.checked_sub(1)) else {
-            return Self::Chore;
+            return Self::Utility;
         };
         let mentions = |word: &str| args.iter().any(|arg| arg.text == word);
         let Some(call) = Call::of(args) else {
-            let starts_another = STARTERS.contains(&program.file_name())
+            let starts_another = WRAPPERS.contains(&program.file_name())
                 || RUNNERS.contains(&program.file_name()) && args.get(1).is_some_and(|arg| arg.text == "run");
             return match program.file_name() {
-                _ if starts_another => (1..args.len().min(MAX_STARTER_WORDS))
+                _ if starts_another => (1..args.len().min(MAX_WRAPPER_WORDS))
                     .find(|&at| {
                         let name = args[at].file_name();
                         Call::of(&args[at..]).is_some()
                             || PACKAGE_MANAGERS.contains(&name)
                             || [".py", ".sh"].iter().any(|ending| name.ends_with(ending))
                     })
-                    .map_or(Self::Chore, |at| Self::within(&args[at..], launchers)),
+                    .map_or(Self::Utility, |at| Self::within(&args[at..], launchers)),
                 name if PACKAGE_MANAGERS.contains(&name) && mentions("install") => Self::Install,
                 "git" if mentions("clone") => Self::Install,
                 name if name.ends_with(".sh") || name.ends_with(".py") => Self::by_name(name),
-                _ => Self::Chore,
+                _ => Self::Utility,
             };
         };
         if let Some(inline) = call.inline_script() {
@@ -70,10 +70,10 @@ impl Activity {
         }
         let target = call.module().or(call.rest.first().map(Arg::file_name));
         match (call.tool, target) {
-            (_, None) | (Tool::Python, Some("-")) => Self::Chore,
+            (_, None) | (Tool::Python, Some("-")) => Self::Utility,
             (Tool::Hpurun, Some("train" | "run" | "bench" | "compare")) => Self::Training,
             (Tool::Hpurun, Some("check")) => Self::Compute,
-            (Tool::Hpurun, _) => Self::Chore,
+            (Tool::Hpurun, _) => Self::Utility,
             (Tool::Mpirun | Tool::Srun, _) => match Self::within(call.rest, launchers) {
                 Self::Compute
                     if !once_per_node(&call)
@@ -87,7 +87,7 @@ impl Activity {
             (Tool::Python, Some(name))
                 if call.has(&["c"]) || TOOL_MODULES.contains(&name.split('.').next().unwrap_or(name)) =>
             {
-                Self::Chore
+                Self::Utility
             }
             (Tool::Python, Some(name)) => match Self::by_name(name) {
                 Self::Script => Self::Compute,
@@ -122,9 +122,8 @@ fn prepares(name: &str) -> bool {
 
 /// The ranks that mpirun is told to start on each node.
 pub fn ranks_per_node(mpirun: &Call) -> Option<u32> {
-    let mapped = || mpirun.value(&["map-by"])?.text.strip_prefix("ppr:")?.split_once(":node")?.0.parse().ok();
     let counted = || mpirun.value(&["npernode", "N", "ppn", "perhost"])?.count();
-    mpirun.has(&["pernode"]).then_some(1).or_else(counted).or_else(mapped)
+    mpirun.has(&["pernode"]).then_some(1).or_else(counted).or_else(|| mpirun.mapped_per_node())
 }
 
 fn once_per_node(mpirun: &Call) -> bool {

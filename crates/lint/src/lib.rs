@@ -19,12 +19,12 @@ pub use rules::all as rules;
 
 use report::Report;
 
-/// The largest file that is read.
+/// The size limit with which callers read a manifest.
 pub const MAX_BYTES: usize = 4 << 20;
 
 /// Checks the YAML or JSON in `text` and returns its findings by line, placed in `file`.
 ///
-/// Text that is not YAML is a finding. Only text beyond the limits of size and nesting is an error.
+/// Text that is not YAML is a finding. Only too much nesting or alias expansion is an error.
 pub fn lint(file: &str, text: &str, site: &Site) -> Result<Vec<Finding>> {
     let refuse = |reason: String| {
         Error::usage(format!("{file} {reason}"))
@@ -40,7 +40,7 @@ pub fn lint(file: &str, text: &str, site: &Site) -> Result<Vec<Finding>> {
     Ok(report.finish())
 }
 
-/// Looks a rule up, for a user who wants it silenced.
+/// Looks a rule up, by the name given to `--allow`.
 pub fn rule(name: &str) -> Result<&'static Rule> {
     rules().find(|rule| rule.name == name).ok_or_else(|| {
         let fix = match report::nearest(name, rules().map(|rule| rule.name)) {

@@ -1,13 +1,13 @@
 //! A container's `command` and `args` as one shell script whose offsets lead back to lines of the manifest.
 
-use hpurun_shell::{Call, Script, Step, Tool, Unreadable, Variables};
+use hpurun_shell::{Call, ParseError, Script, Step, Tool, Variables};
 
 use crate::yaml::Node;
 
 pub struct Program {
     /// The script after `sh -c`, or else the command line in quotes.
     pub text: String,
-    pub script: Result<Script, Unreadable>,
+    pub script: Result<Script, ParseError>,
     /// Set if a shell runs the text.
     pub shell: Option<Shell>,
     /// The offset at which each line of the manifest begins to count.

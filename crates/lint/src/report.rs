@@ -8,7 +8,7 @@ use serde::Serialize;
 /// One kind of finding.
 #[derive(Debug, Serialize)]
 pub struct Rule {
-    /// What it is reported and silenced by.
+    /// Its name in findings and in `--allow`.
     #[serde(rename = "rule")]
     pub name: &'static str,
     /// The severity of all its findings.
@@ -58,7 +58,7 @@ impl<'a> Report<'a> {
     }
 }
 
-/// The candidate that `written` is most likely a slip for.
+/// The candidate that `written` is most likely a typo of.
 pub fn nearest<'a>(written: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let written: String = written.to_lowercase().chars().take(80).collect();
     let scored =

@@ -119,7 +119,7 @@ impl<'a> Workload<'a> {
         self.pods.iter().find(|pod| pod.role == role)
     }
 
-    /// The Pod whose program is the job's own.
+    /// The Pod that runs the job's main command.
     pub fn driver(&self) -> Option<&Pod<'a>> {
         self.pod(Role::Only).or(self.pod(Role::Launcher))
     }
@@ -138,14 +138,14 @@ impl<'a> Workload<'a> {
         self.pods.iter().map(|pod| pod.cards.saturating_mul(pod.replicas)).fold(0, u32::saturating_add)
     }
 
-    /// The most that the job's own program does.
+    /// The highest activity among the job's main commands.
     pub fn activity(&self) -> Activity {
         self.driver()
             .into_iter()
             .flat_map(Pod::commands)
             .map(|command| command.activity)
             .max()
-            .unwrap_or(Activity::Chore)
+            .unwrap_or(Activity::Utility)
     }
 }
 

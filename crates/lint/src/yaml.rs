@@ -7,7 +7,7 @@ use std::rc::Rc;
 use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle, Span};
 
 const MAX_DEPTH: usize = 64;
-/// A file's size with its aliases written out, at [`NODE_BYTES`] for each value besides its text.
+/// A file's size with its aliases expanded, at [`NODE_BYTES`] for each value besides its text.
 const MAX_EXPANDED_BYTES: usize = 16 << 20;
 const NODE_BYTES: usize = 16;
 
@@ -32,7 +32,7 @@ pub enum Value {
 pub struct Scalar {
     pub text: String,
     pub meaning: Meaning,
-    /// Where it stands in the file, and the line on which that begins.
+    /// Its position in the file, and the line on which that begins.
     pub source: (Range<usize>, usize),
 }
 
@@ -206,7 +206,7 @@ pub fn read(text: &str) -> Result<Stream, String> {
         }
         if expanded > MAX_EXPANDED_BYTES {
             return Err(format!(
-                "grows past {} MiB by line {line} when its aliases are written out",
+                "grows past {} MiB by line {line} when its aliases are expanded",
                 MAX_EXPANDED_BYTES >> 20
             ));
         }

@@ -21,7 +21,7 @@ pub enum Tool {
     Hpurun,
     /// `python`, with `-m` or `-c` as its last flag if it has one.
     Python,
-    /// `sh`, `bash` and their kin.
+    /// `sh`, `bash` and similar shells.
     Shell,
 }
 
@@ -163,6 +163,11 @@ impl<'a> Call<'a> {
     /// The module of `python -m`.
     pub fn module(&self) -> Option<&str> {
         self.value(&["m"]).filter(|_| self.tool == Tool::Python).map(|module| module.text.as_str())
+    }
+
+    /// The ranks on each node that mpirun's `--map-by ppr:N:node` asks for.
+    pub fn mapped_per_node(&self) -> Option<u32> {
+        self.value(&["map-by"])?.text.strip_prefix("ppr:")?.split_once(":node")?.0.parse().ok()
     }
 
     /// The script of `sh -c`.

@@ -1,4 +1,4 @@
-//! Expands words as far as the script's text decides them.
+//! Expands words as far as the script's text determines them.
 
 use std::cell::Cell;
 use std::collections::HashMap;
@@ -9,12 +9,12 @@ use crate::syntax::{Arithmetic, Assignment, Part, Span, Word};
 /// doubles on every line costs little.
 const EXPANSION_BUDGET: usize = 2 << 20;
 
-/// A stretch of a value.
+/// A part of a value.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Piece {
     /// Text.
     Known(String),
-    /// Shell source that only a run can expand.
+    /// Shell source whose value is known only at run time.
     Unknown {
         /// Such as `${HOME}` or `$(date)`.
         source: String,
@@ -42,7 +42,7 @@ impl Arg {
         arg
     }
 
-    /// Shell source that carries out an argument of the form `NAME=value`.
+    /// An argument of the form `NAME=value`, as a shell assignment.
     pub fn as_assignment(&self) -> String {
         let name = self.text.split('=').next().unwrap_or_default();
         format!("{name}={}", self.after(name.len() + 1).source())
@@ -140,7 +140,7 @@ impl Variables {
         self.values.insert(name.into(), text.map(|text| vec![Arg::literal(text)]));
     }
 
-    /// Takes over the values of another set.
+    /// Copies the values of another set.
     pub fn extend(&mut self, other: &Self) {
         self.values.extend(other.values.iter().map(|(name, value)| (name.clone(), value.clone())));
     }
@@ -167,7 +167,7 @@ impl Variables {
         (self.spent.get() < EXPANSION_BUDGET).then_some(elements)
     }
 
-    /// Carries an assignment out, and returns the value.
+    /// Applies an assignment, and returns the value.
     pub(crate) fn assign(&mut self, assignment: &Assignment, script: &str) -> Arg {
         let Assignment { name, values, .. } = assignment;
         let earlier = if assignment.appends { self.get(name).map(<[Arg]>::to_vec) } else { Some(Vec::new()) };
@@ -249,7 +249,7 @@ impl Variables {
                 default.parts.iter().flat_map(|(part, _)| self.pieces(part, quoted, script)).collect()
             }
             Part::Variable { name, default, span } => match self.get(name).and_then(<[Arg]>::first) {
-                // A single word that is partly unknown stays a reference: `run-$(date)` is worked out once.
+                // A single word that is partly unknown stays a reference: `run-$(date)` is evaluated once.
                 Some(value) if value.known().is_some() || has_several_words(value) => {
                     let requote = |piece: &Piece| match piece {
                         Piece::Unknown { source, .. } => Piece::Unknown { source: source.clone(), quoted },

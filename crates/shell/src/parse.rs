@@ -14,7 +14,7 @@ pub const MAX_DEPTH: usize = 100;
 
 /// Why a script has no syntax tree.
 #[derive(Debug, PartialEq, Eq)]
-pub enum Unreadable {
+pub enum ParseError {
     /// It is longer than [`MAX_BYTES`] or deeper than [`MAX_DEPTH`].
     TooLarge,
     /// The grammar does not accept it, from about this offset.
@@ -23,9 +23,9 @@ pub enum Unreadable {
 
 impl Script {
     /// Parses Bash.
-    pub fn parse(text: &str) -> Result<Self, Unreadable> {
+    pub fn parse(text: &str) -> Result<Self, ParseError> {
         if text.len() > MAX_BYTES {
-            return Err(Unreadable::TooLarge);
+            return Err(ParseError::TooLarge);
         }
         let mut parser = Parser::new();
         parser.set_language(&tree_sitter_bash::LANGUAGE.into()).expect("the grammar suits this tree-sitter");
@@ -44,13 +44,13 @@ impl Script {
             None,
             Some(ParseOptions::new().progress_callback(&mut progress)),
         );
-        let tree = tree.ok_or(Unreadable::Syntax(reached.min(text.len())))?;
+        let tree = tree.ok_or(ParseError::Syntax(reached.min(text.len())))?;
         let root = tree.root_node();
         if root.has_error() {
-            return Err(Unreadable::Syntax(first_error(root).min(text.len())));
+            return Err(ParseError::Syntax(first_error(root).min(text.len())));
         }
         let mut script = Self::default();
-        let substitutions = survey(root, &input, &mut script)?;
+        let substitutions = scan(root, &input, &mut script)?;
         script.statements = block(children(root), &input);
         script.substitutions =
             substitutions.into_iter().flat_map(|node| block(children(node), &input)).collect();
@@ -98,12 +98,12 @@ fn first_error(mut node: Node) -> usize {
 }
 
 /// Visits every node: checks the depth, and lists variables, comments, quotes and substitutions.
-fn survey<'t>(root: Node<'t>, text: &str, script: &mut Script) -> Result<Vec<Node<'t>>, Unreadable> {
+fn scan<'t>(root: Node<'t>, text: &str, script: &mut Script) -> Result<Vec<Node<'t>>, ParseError> {
     let mut substitutions = Vec::new();
     let mut pending = vec![(root, 0, false)];
     while let Some((node, depth, in_test)) = pending.pop() {
         if depth > MAX_DEPTH {
-            return Err(Unreadable::TooLarge);
+            return Err(ParseError::TooLarge);
         }
         let inside = children(node);
         match node.kind() {
@@ -143,7 +143,7 @@ fn survey<'t>(root: Node<'t>, text: &str, script: &mut Script) -> Result<Vec<Nod
     Ok(substitutions)
 }
 
-/// The statements among sibling nodes. Keywords and comments are passed over.
+/// The statements among sibling nodes. Keywords and comments are skipped.
 fn block<'t>(nodes: impl IntoIterator<Item = Node<'t>>, text: &str) -> Vec<Statement> {
     let mut statements: Vec<Statement> = Vec::new();
     for node in nodes {

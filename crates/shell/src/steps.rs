@@ -113,18 +113,18 @@ impl<'a> Walk<'a> {
                 }
             }
             Kind::Pipeline(body) | Kind::Subshell(body) => {
-                self.apart(body);
+                self.conditional(body);
                 self.context = outer;
             }
             Kind::Choice { conditions, branches } => {
                 conditions.iter().for_each(|condition| self.statement(condition));
-                branches.iter().for_each(|branch| self.apart(branch));
+                branches.iter().for_each(|branch| self.conditional(branch));
             }
             Kind::Loop { conditions, body, .. } => {
                 self.forget(statement);
                 self.context.repeated = true;
-                self.apart(conditions);
-                self.apart(body);
+                self.conditional(conditions);
+                self.conditional(body);
                 self.context.repeated = outer.repeated;
             }
             Kind::Function { body, .. } => self.function(statement, body),
@@ -134,26 +134,26 @@ impl<'a> Walk<'a> {
     /// A function runs later, with arguments of its own, and when other variables may have been set again.
     fn function(&mut self, definition: &'a Statement, body: &'a [Statement]) {
         let read = self.script.uses_in(&definition.span).iter().map(|used| used.name.as_str());
-        let unsettled: Vec<&str> = read
+        let uncertain: Vec<&str> = read
             .filter(|name| self.last_set.get(name).is_some_and(|offset| *offset >= definition.span.end))
             .chain(POSITIONAL)
             .collect();
-        let (outer, saved) = (self.context, self.variables.only(unsettled.iter().copied()));
-        unsettled.iter().for_each(|name| self.variables.set(name, None));
+        let (outer, saved) = (self.context, self.variables.only(uncertain.iter().copied()));
+        uncertain.iter().for_each(|name| self.variables.set(name, None));
         self.context.in_function = true;
         body.iter().for_each(|statement| self.statement(statement));
         self.context = outer;
-        unsettled.iter().for_each(|name| self.variables.remove(name));
+        uncertain.iter().for_each(|name| self.variables.remove(name));
         self.variables.extend(&saved);
         self.forget(definition);
         let is_local =
             |inner: &Statement| inner.command().is_some_and(|command| command.literal(0) == Some("local"));
-        let lasting = definition.descendants().into_iter().filter(|inner| !is_local(inner));
-        self.set_by_functions.extend(lasting.flat_map(Statement::defines));
+        let persistent = definition.descendants().into_iter().filter(|inner| !is_local(inner));
+        self.set_by_functions.extend(persistent.flat_map(Statement::defines));
     }
 
-    /// Walks statements whose assignments may or may not last.
-    fn apart(&mut self, body: &'a [Statement]) {
+    /// Walks statements whose assignments may not take effect.
+    fn conditional(&mut self, body: &'a [Statement]) {
         body.iter().for_each(|statement| self.statement(statement));
         body.iter().for_each(|statement| self.forget(statement));
     }
@@ -168,15 +168,15 @@ impl<'a> Walk<'a> {
         let text = &self.script.text;
         let args: Vec<Arg> = command.words.iter().flat_map(|word| self.variables.split(word, text)).collect();
         let named = self.variables.only(args.iter().flat_map(|arg| names_in(&arg.text)));
-        let lasting = command.declares || command.words.is_empty();
+        let persistent = command.declares || command.words.is_empty();
         let mut assigned = Vec::new();
         for assignment in &command.assignments {
-            let value = if lasting {
+            let value = if persistent {
                 self.variables.assign(assignment, text)
             } else {
                 self.variables.value(assignment, text)
             };
-            if lasting
+            if persistent
                 && !self.context.in_function
                 && self.set_by_functions.contains(assignment.name.as_str())
             {
@@ -194,7 +194,7 @@ impl<'a> Walk<'a> {
                 self.set_options(&args.iter().skip(1).map(|arg| arg.text.as_str()).collect::<Vec<_>>())
             }
             Some("unset") => args.iter().skip(1).for_each(|name| self.variables.set(&name.text, None)),
-            _ if !lasting => self.forget(statement),
+            _ if !persistent => self.forget(statement),
             _ => {}
         }
         let Context { errexit, pipefail, repeated, in_function, substituted } = self.context;

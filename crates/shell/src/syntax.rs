@@ -25,7 +25,7 @@ pub struct Script {
 pub struct Use {
     /// The variable.
     pub name: String,
-    /// Where its name stands.
+    /// The position of its name.
     pub span: Span,
     /// Whether the script expects that it may be unset: `${NAME:-default}` and the like, or inside a test.
     pub guarded: bool,
@@ -34,7 +34,7 @@ pub struct Use {
 /// A command of any kind, with its redirections.
 #[derive(Debug)]
 pub struct Statement {
-    /// Where it stands, without a closing `;` or `&`.
+    /// Its position, without a closing `;` or `&`.
     pub span: Span,
     /// Whether `&` follows it.
     pub background: bool,
@@ -70,14 +70,14 @@ pub enum Kind {
     Loop {
         /// The variables that the loop itself sets.
         variables: Vec<String>,
-        /// What is run before each round.
+        /// What runs before each iteration.
         conditions: Vec<Statement>,
-        /// One round.
+        /// One iteration.
         body: Vec<Statement>,
     },
     /// The definition of a function.
     Function {
-        /// What it is called by.
+        /// Its name.
         name: String,
         /// What a call runs.
         body: Vec<Statement>,
@@ -93,10 +93,10 @@ pub enum Join {
     Or,
 }
 
-/// A simple command. For `export A=1` and its kin, the words are `export` and any flags and bare names.
+/// A simple command. For `export A=1` and other declarations, the words are `export` and any flags and bare names.
 #[derive(Debug, Default)]
 pub struct Command {
-    /// Where its assignments and words stand.
+    /// The position of its assignments and words.
     pub span: Span,
     /// Assignments before the program's name, or those of a declaration.
     pub assignments: Vec<Assignment>,
@@ -109,7 +109,7 @@ pub struct Command {
 /// `NAME=value`.
 #[derive(Debug)]
 pub struct Assignment {
-    /// Where it stands.
+    /// Its position.
     pub span: Span,
     /// The variable.
     pub name: String,
@@ -124,7 +124,7 @@ pub struct Assignment {
 /// A word before expansion.
 #[derive(Debug)]
 pub struct Word {
-    /// Where it stands.
+    /// Its position.
     pub span: Span,
     /// Its parts, each with whether it is quoted.
     pub parts: Vec<(Part, bool)>,
@@ -139,16 +139,16 @@ pub enum Part {
     Variable {
         /// The variable.
         name: String,
-        /// What stands in when it is unset.
+        /// The value that is used when it is unset.
         default: Option<Word>,
-        /// Where the whole expansion stands.
+        /// The position of the whole expansion.
         span: Span,
     },
     /// `${NAME[@]}`.
     Elements(String, Span),
     /// `$(( ... ))`.
     Arithmetic(Arithmetic, Span),
-    /// Something that only a run can expand, such as `$(date)`.
+    /// Something that is known only at run time, such as `$(date)`.
     Opaque(Span),
 }
 
@@ -163,7 +163,17 @@ pub enum Arithmetic {
     Other,
 }
 
+/// Whether an offset is inside one of these spans, which are in order and do not overlap.
+pub fn in_spans(spans: &[Span], offset: usize) -> bool {
+    spans.get(spans.partition_point(|span| span.end <= offset)).is_some_and(|span| span.contains(&offset))
+}
+
 impl Script {
+    /// Every statement at any depth, including those in substitutions.
+    pub fn all_statements(&self) -> impl Iterator<Item = &Statement> {
+        self.statements.iter().chain(&self.substitutions).flat_map(Statement::descendants)
+    }
+
     /// The uses of variables within a span.
     pub fn uses_in(&self, span: &Span) -> &[Use] {
         let before = |offset: usize| self.uses.partition_point(|used| used.span.start < offset);
@@ -228,8 +238,9 @@ impl Command {
 
     /// The variables that this command may set in the shell that runs it.
     pub fn defines(&self) -> Vec<&str> {
-        let lasting = self.declares || self.words.is_empty();
-        let assigned = self.assignments.iter().filter(|_| lasting).map(|assignment| assignment.name.as_str());
+        let persistent = self.declares || self.words.is_empty();
+        let assigned =
+            self.assignments.iter().filter(|_| persistent).map(|assignment| assignment.name.as_str());
         let reads = matches!(self.literal(0), Some("read" | "mapfile" | "readarray" | "getopts" | "let"))
             || (self.literal(0), self.literal(1)) == (Some("printf"), Some("-v"));
         let named = (1..self.words.len()).filter(|_| reads).filter_map(|index| self.literal(index));

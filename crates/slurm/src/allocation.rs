@@ -1,6 +1,6 @@
-//! Nodes, tasks and GPUs, and the cards, CPUs and memory that stand for them.
+//! Nodes, tasks and GPUs, and the cards, CPUs and memory that they become.
 
-use hpurun_core::Result;
+use hpurun_core::{Result, counted};
 use hpurun_job::{Bytes, Cpus, Job, Site};
 
 use crate::header::{Directive, Header};
@@ -71,13 +71,14 @@ impl Allocation {
         for (kind, line) in
             gpu_types(header).into_iter().filter(|(kind, _)| is_slice(kind) && chosen_cards.is_none())
         {
-            let message =
-                format!("`{kind}` is a slice of a GPU (MIG or shared), and a card here cannot be divided");
+            let message = format!(
+                "`{kind}` is a slice of a GPU (MIG or shared), and cards on this cluster cannot be shared"
+            );
             notes.error(
                 "gpu-slice",
                 line,
                 message,
-                "ask for whole GPUs, as in --gres=gpu:1, or pass --cards 1",
+                "request whole GPUs, for example --gres=gpu:1, or pass --cards 1",
             );
         }
         let nodes = header.parse("nodes", values::nodes, "2", notes).map(|(nodes, _)| nodes);
@@ -91,7 +92,7 @@ impl Allocation {
             let example = if name.starts_with("gpus") { "4" } else { "gpu:4" };
             let (found, _) = directive.parse(|_| gpus(&directive), example, notes)?;
             if found.len() < directive.value.split(',').count() && directive.value != "none" {
-                let message = format!("of --{name}={}, only GPUs are translated", directive.value);
+                let message = format!("only the GPUs in --{name}={} are converted", directive.value);
                 notes.warning(
                     "not-translated",
                     directive.line,
@@ -126,29 +127,41 @@ impl Allocation {
             (allocation.nodes, allocation.tasks) =
                 (pods, if was_one_each && tasks > 1 { cards.max(1) } else { pods });
             let message = format!(
-                "the job gets {cards} cards in place of {gpus} GPUs, and its ranks and SLURM_* variables follow"
+                "the job gets {cards} cards instead of {gpus} GPUs; its number of ranks and SLURM_* variables change to match"
             );
             notes.note(
                 "resized",
                 line,
                 message,
-                "the global batch size changes with the ranks, so check the learning rate",
+                "the global batch size changes with the number of ranks, so check the learning rate",
             );
         } else if cards == 0 && chosen_cards.is_none() {
-            let message = "the header asks for no GPUs, so the job gets one Pod with no cards";
-            notes.warning("no-cards", line, message, "pass --cards N if the old partition gave GPUs unasked");
+            let message = "the header requests no GPUs, so the job gets one Pod with no cards";
+            notes.warning(
+                "no-cards",
+                line,
+                message,
+                "pass --cards N if the old partition provided GPUs by default",
+            );
         } else if pods != nodes {
             let message = format!(
-                "the {gpus} GPUs of {nodes} nodes become {cards} cards on {pods}; SLURM_NNODES and its kin keep the header's values"
+                "the {gpus} GPUs on {} become {cards} cards on {}; SLURM_NNODES and related variables keep the header's values",
+                counted(nodes, "node"),
+                counted(pods, "node")
             );
-            notes.note("regrouped", line, message, "take the local rank from LOCAL_RANK, and change any count of nodes that the program is given");
+            notes.note(
+                "regrouped",
+                line,
+                message,
+                "read the local rank from LOCAL_RANK, and update any node count that you pass to the program",
+            );
         }
         Ok(allocation)
     }
 
     /// Gives each Pod its part of the CPUs and memory in the header, as far as a node has them.
     pub fn size(&self, header: &mut Header, job: &mut Job, site: &Site, notes: &mut Notes) -> Result<()> {
-        let (most_cpus, most_memory) = match site.cpu_nodes.as_ref().filter(|_| self.cards == 0) {
+        let (max_cpus, max_memory) = match site.cpu_nodes.as_ref().filter(|_| self.cards == 0) {
             Some(nodes) => (nodes.cpus, nodes.memory),
             None => site.node().map(|node| (node.cpus, node.memory))?,
         };
@@ -171,35 +184,36 @@ impl Allocation {
                 notes.note(
                     "resized",
                     line,
-                    "this was for another number of GPUs, so the cards' share of a node applies",
-                    "--cpus and --memory set other amounts",
+                    "this amount was for a different number of GPUs, so the default for the cards is used",
+                    "pass --cpus and --memory to set other amounts",
                 );
             }
             return Ok(());
         }
         let mut too_much = |line, wanted: String, most: String| {
-            let message = format!("each Pod would need {wanted}, and gets the {most} that a node has");
+            let message =
+                format!("each Pod would need {wanted}, but a node has only {most}, so it gets that much");
             notes.warning(
                 "reduced",
                 line,
                 message,
-                "check that the job fits, with fewer data loader workers if need be",
+                "check that the job fits, and use fewer data loader workers if necessary",
             );
         };
         if let Some((total, line)) = cpus {
             let wanted = Cpus::whole(total.div_ceil(pods));
-            if wanted > most_cpus {
-                too_much(line, format!("{wanted} CPUs"), most_cpus.to_string());
+            if wanted > max_cpus {
+                too_much(line, format!("{wanted} CPUs"), max_cpus.to_string());
             }
-            job.cpus = Some(wanted.min(most_cpus));
+            job.cpus = Some(wanted.min(max_cpus));
         }
         if let Some((total, line)) = memory {
             // Zero means all of the node's.
-            let wanted = if total == 0 { most_memory } else { Bytes::mib(((total / pods) >> 20).max(1)) };
-            if wanted > most_memory {
-                too_much(line, format!("{wanted} of memory"), most_memory.to_string());
+            let wanted = if total == 0 { max_memory } else { Bytes::mib(((total / pods) >> 20).max(1)) };
+            if wanted > max_memory {
+                too_much(line, format!("{wanted} of memory"), max_memory.to_string());
             }
-            job.memory = Some(wanted.min(most_memory));
+            job.memory = Some(wanted.min(max_memory));
         }
         Ok(())
     }

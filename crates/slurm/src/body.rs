@@ -1,24 +1,24 @@
 //! The converted body of a batch script, and the variables that it needs from the job.
 
+mod analysis;
 mod report;
 mod rewrite;
-mod survey;
 
 use std::collections::BTreeMap;
 
 use hpurun_job::Job;
-use hpurun_shell::{Script, Unreadable, Variables};
+use hpurun_shell::{ParseError, Script, Variables};
 
-use self::survey::free_variables;
+use self::analysis::free_variables;
 use crate::allocation::Allocation;
 use crate::direct::Direct;
 use crate::launch::{Place, Ranks};
 use crate::notes::Notes;
-use crate::script::Surroundings;
+use crate::script::Context;
 
 pub struct Body {
     pub text: String,
-    /// Set if the text comes to no more than one launch.
+    /// Set if the text is only one launch.
     pub direct: Option<Direct>,
     /// The variables that the text reads and does not set, with a line that reads each.
     pub free: BTreeMap<String, usize>,
@@ -27,12 +27,12 @@ pub struct Body {
 }
 
 struct Rewriter<'a, 'n> {
-    surroundings: &'a Surroundings<'a>,
+    context: &'a Context<'a>,
     allocation: &'a Allocation,
     variables: Variables,
     notes: &'a mut Notes<'n>,
     /// The most ranks of any launch, with its line. An unknown count is taken to use every card.
-    widest: Option<(u32, usize)>,
+    max_ranks: Option<(u32, usize)>,
     /// The ranks of the launches so far that run in the background.
     in_background: u32,
     first_kept: Option<usize>,
@@ -49,7 +49,7 @@ struct Outer<'a> {
 impl Body {
     pub fn convert(
         text: &str,
-        surroundings: &Surroundings,
+        context: &Context,
         allocation: &Allocation,
         job: &Job,
         notes: &mut Notes,
@@ -58,18 +58,18 @@ impl Body {
             |offset: usize| 1 + text.as_bytes()[..offset].iter().filter(|byte| **byte == b'\n').count();
         let script = match Script::parse(text) {
             Ok(script) => script,
-            Err(unreadable) => {
-                let (line, message) = match unreadable {
-                    Unreadable::Syntax(offset) => {
-                        (line_at(offset), "the script does not parse from about here")
+            Err(error) => {
+                let (line, message) = match error {
+                    ParseError::Syntax(offset) => {
+                        (line_at(offset), "the script cannot be parsed near this line")
                     }
-                    Unreadable::TooLarge => (1, "the script is nested too deeply"),
+                    ParseError::TooLarge => (1, "the script is too long or too deeply nested"),
                 };
                 notes.error(
                     "unreadable",
                     line,
                     message,
-                    "check it with `bash -n`; if that passes, move this part to a file of its own",
+                    "check it with `bash -n`; if that passes, move this part to a separate file",
                 );
                 return None;
             }
@@ -79,24 +79,24 @@ impl Body {
                 "no-launch",
                 1,
                 "the file has no commands",
-                "name the script that you would give to sbatch",
+                "pass the script that you would give to sbatch",
             );
             return None;
         }
-        let variables = surroundings.known_variables(allocation, job);
+        let variables = context.known_variables(allocation, job);
         let mut rewriter = Rewriter {
-            surroundings,
+            context,
             allocation,
             variables,
             notes,
-            widest: None,
+            max_ranks: None,
             in_background: 0,
             first_kept: None,
         };
         let place = Place {
             allocation,
             variables: Variables::default(),
-            copies: Ranks::Alone,
+            copies: Ranks::Single,
             visible: None,
             repeated: false,
             background: false,
@@ -110,8 +110,8 @@ impl Body {
             notes.error(
                 "unreadable",
                 1,
-                "the converted script does not parse",
-                "write each launch as a plain command on lines of its own",
+                "the converted script cannot be parsed",
+                "write each launch as a simple command on its own lines",
             );
             return None;
         };
@@ -122,16 +122,16 @@ impl Body {
             free_variables(&result).into_keys().map(|name| (name.to_owned(), first_use(name))).collect();
         let body = Self { text: converted, direct, free, first_kept };
         for (name, guarded) in free_variables(&result) {
-            if !guarded && !surroundings.provides(name, allocation, job) {
+            if !guarded && !context.provides(name, allocation, job) {
                 let fix = if name.starts_with(char::is_numeric) {
-                    "give the script's arguments after --".into()
+                    "pass the script's arguments after --".into()
                 } else {
                     format!("pass --env {name}=VALUE, or set it in the script")
                 };
                 notes.warning(
                     "unset-variable",
                     body.free[name],
-                    format!("nothing sets ${name} in the job"),
+                    format!("${name} is not set in the job"),
                     fix,
                 );
             }
@@ -142,12 +142,12 @@ impl Body {
     /// Says where the parts that stay shell will run.
     pub fn explain_script(&self, allocation: &Allocation, notes: &mut Notes) {
         if let Some(line) = self.first_kept.filter(|_| allocation.pods > 1) {
-            let message = "this and all else but the launches runs on the MPIJob's launcher, which has no cards and its own /scratch";
+            let message = "this command, like all except the launch commands, runs on the MPIJob's launcher, which has no cards and a separate /scratch";
             notes.note(
                 "on-launcher",
                 line,
                 message,
-                "put `srun` before what must run on the workers, and keep shared files on a volume",
+                "put `srun` before commands that must run on the workers, and keep shared files on a volume",
             );
         }
     }

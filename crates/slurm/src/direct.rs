@@ -1,4 +1,4 @@
-//! A body that comes to one launch needs no script: its exports become the job's variables and its `cd` the
+//! A body that is only one launch needs no script: its exports become the job's variables and its `cd` the
 //! working folder.
 
 use hpurun_core::secrets;
@@ -9,7 +9,7 @@ use crate::allocation::Allocation;
 use crate::body::Body;
 use crate::edits::Edits;
 use crate::launch::{Launch, Ranks};
-use crate::script::Surroundings;
+use crate::script::Context;
 use crate::settings;
 
 #[derive(Default)]
@@ -60,8 +60,8 @@ pub fn find(
             _ => return None,
         }
     };
-    // No shell program goes into a manifest.
-    let inline = launch.lead.iter().any(|word| word == "-c")
+    // A manifest never contains shell code.
+    let inline = launch.prefix.iter().any(|word| word == "-c")
         || Call::of(&launch.rest).is_some_and(|call| call.inline_script().is_some());
     if steps.next().is_some() || matches!(launch.ranks, Ranks::Expression(_)) || inline {
         return None;
@@ -73,7 +73,7 @@ pub fn find(
     }
     direct.command.push("run".into());
     direct.command.extend(launch.rank_option(allocation));
-    direct.command.extend(launch.lead);
+    direct.command.extend(launch.prefix);
     direct
         .command
         .extend(launch.rest.iter().map(|arg| Arg::known(arg).map(String::from)).collect::<Option<Vec<_>>>()?);
@@ -100,21 +100,20 @@ impl Direct {
 }
 
 /// Makes the launch the job's command, if nothing needs a script.
-pub fn fill(body: &Body, surroundings: &Surroundings, job: &mut Job) -> bool {
-    let settings = &surroundings.settings;
+pub fn fill(body: &Body, context: &Context, job: &mut Job) -> bool {
+    let settings = &context.settings;
     let Some(direct) =
         body.direct.as_ref().filter(|_| settings.indices.is_empty() && settings.signal.is_none())
     else {
         return false;
     };
     job.task = Task::Hpurun(direct.command.clone());
-    job.env.extend(surroundings.variables.iter().map(|(name, value)| (name.to_string(), value.clone())));
-    job.env.extend(direct.variables.iter().filter(|(name, _)| !crate::plumbing::is_per_rank(name)).cloned());
+    job.env.extend(context.variables.iter().map(|(name, value)| (name.to_string(), value.clone())));
+    job.env
+        .extend(direct.variables.iter().filter(|(name, _)| !crate::slurm_only::is_per_rank(name)).cloned());
     for folder in &direct.folders {
-        job.working_dir = Some(settings::resolve(
-            job.working_dir.as_ref().unwrap_or(&surroundings.site.storage.home),
-            folder,
-        ));
+        job.working_dir =
+            Some(settings::resolve(job.working_dir.as_ref().unwrap_or(&context.site.storage.home), folder));
     }
     true
 }

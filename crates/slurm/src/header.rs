@@ -14,7 +14,7 @@ const OPTIONS: &str = "account= acctg-freq= array= batch= bb= bbf= begin= chdir=
     propagate? qos= quiet reboot requeue? reservation= resv-ports? segment= signal= sockets-per-node= spread-job \
     stepmgr switches= test-only thread-spec= threads-per-core= time= time-min= tmp= tres-bind= tres-per-task= uid= \
     use-min-nodes verbose wait wait-all-nodes= wckey= wrap=";
-const OTHER_NAMES: &str = "A:account a:array B:extra-node-info b:begin C:constraint c:cpus-per-task D:chdir d:dependency \
+const ALIASES: &str = "A:account a:array B:extra-node-info b:begin C:constraint c:cpus-per-task D:chdir d:dependency \
     e:error F:nodefile G:gpus H:hold i:input J:job-name k:no-kill L:licenses M:clusters m:distribution N:nodes n:ntasks \
     O:overcommit o:output p:partition Q:quiet q:qos S:core-spec s:oversubscribe t:time v:verbose W:wait w:nodelist \
     x:exclude cluster:clusters tasks-per-node:ntasks-per-node workdir:chdir";
@@ -47,28 +47,23 @@ impl Header {
                     None => notes.error(
                         "bad-directive",
                         line,
-                        "a quote is never closed",
+                        "a quote is not closed",
                         "close it on the same line",
                     ),
                 },
                 (Some(_), Some(command)) => {
                     let message = format!(
-                        "this is ignored, as it is by Slurm, which stops reading at the command on line {command}"
+                        "this directive is ignored, as in Slurm, because it comes after the first command (line {command})"
                     );
-                    notes.warning(
-                        "ignored-directive",
-                        line,
-                        message,
-                        "move it above that line if it is meant to count",
-                    );
+                    notes.warning("ignored-directive", line, message, "to use it, move it above that line");
                 }
                 _ if trimmed.starts_with("#SBATCH") => {
-                    let message = "this is ignored, as it is by Slurm, because it is indented";
+                    let message = "this directive is ignored, as in Slurm, because it is indented";
                     notes.warning(
                         "ignored-directive",
                         line,
                         message,
-                        "remove the blanks before it if it is meant to count",
+                        "to use it, remove the spaces before it",
                     );
                 }
                 _ if line == 1 && content.starts_with("#!") => header.read_interpreter(content, notes),
@@ -109,7 +104,7 @@ impl Header {
                     "unsupported",
                     line,
                     "a heterogeneous job cannot be converted",
-                    "give each part a file of its own",
+                    "put each component in a separate file",
                 );
             }
             let (written, mut attached) = match (word.strip_prefix("--"), word.strip_prefix('-')) {
@@ -121,11 +116,11 @@ impl Header {
                     (letter, Some(rest).filter(|rest| !rest.is_empty()))
                 }
                 _ => {
-                    let fix = "put no blanks around `=`, quote a value that has blanks, and begin a comment with `#`";
+                    let fix = "remove spaces around `=`, quote a value that contains spaces, and start a comment with `#`";
                     notes.error(
                         "bad-directive",
                         line,
-                        format!("`{word}` is not an option, so sbatch would refuse the file"),
+                        format!("`{word}` is not an option, so sbatch would reject the file"),
                         fix,
                     );
                     continue;
@@ -194,11 +189,12 @@ impl Directive {
         let Self { name, value, line } = self;
         let parsed = read(value);
         if parsed.is_none() {
-            let hint = if value.contains('$') { "; Slurm expands no variables here" } else { "" };
+            let hint =
+                if value.contains('$') { "; Slurm does not expand variables in #SBATCH lines" } else { "" };
             notes.error(
                 "bad-directive",
                 *line,
-                format!("--{name} cannot be `{value}`{hint}"),
+                format!("invalid value `{value}` for --{name}{hint}"),
                 format!("write it like --{name}={example}"),
             );
         }
@@ -206,17 +202,17 @@ impl Directive {
     }
 }
 
-/// Finds an entry of [`OPTIONS`] by letter, by name, or by a beginning that only it has.
+/// Finds an entry of [`OPTIONS`] by letter, by name, or by a unique prefix.
 fn look_up(written: &str, long: bool, line: usize, notes: &mut Notes) -> Option<&'static str> {
-    let other = OTHER_NAMES
+    let other = ALIASES
         .split(' ')
         .filter_map(|pair| pair.split_once(':'))
         .find(|(other, _)| *other == written && long == (other.len() > 1));
     let name = other.map_or(written, |(_, name)| name);
     let bare = |option: &'static str| option.trim_end_matches(['=', '?']);
-    let begun: Vec<_> =
+    let matches: Vec<_> =
         OPTIONS.split(' ').filter(|option| (long || other.is_some()) && option.starts_with(name)).collect();
-    if let Some(option) = begun.iter().find(|option| bare(option) == name || begun.len() == 1) {
+    if let Some(option) = matches.iter().find(|option| bare(option) == name || matches.len() == 1) {
         return Some(option);
     }
     let near = OPTIONS
@@ -224,13 +220,13 @@ fn look_up(written: &str, long: bool, line: usize, notes: &mut Notes) -> Option<
         .map(bare)
         .find(|option| name.len() < 40 && strsim::osa_distance(name, option) <= 1 + name.len() / 8);
     let shown = format!("{}{written}", if long { "--" } else { "-" });
-    match (begun.as_slice(), near) {
+    match (matches.as_slice(), near) {
         ([first, second, ..], _) => {
             notes.error(
                 "bad-directive",
                 line,
                 format!("{shown} could be --{} or --{}", bare(first), bare(second)),
-                "write it in full",
+                "write the full option name",
             );
         }
         (_, Some(near)) => notes.error(
@@ -244,16 +240,16 @@ fn look_up(written: &str, long: bool, line: usize, notes: &mut Notes) -> Option<
                 "not-translated",
                 line,
                 format!("{shown} is dropped"),
-                "the job has an image of its own; --image and --mount change it",
+                "the job runs in the site's image; use --image and --mount to change it",
             );
         }
         _ => {
-            let message = format!("{shown} is dropped: it is not one of sbatch's own options");
+            let message = format!("{shown} is dropped: it is not a standard sbatch option");
             notes.warning(
                 "not-translated",
                 line,
                 message,
-                "if a plug-in of the old cluster read it, ask what does the same here",
+                "if it belongs to a Slurm plugin, ask the cluster's administrators for an equivalent",
             );
         }
     }

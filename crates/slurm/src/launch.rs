@@ -8,10 +8,10 @@ use hpurun_shell::{Arg, Call, Script, Step, Tool, Variables, without_wrappers};
 
 pub use self::ranks::{Ranks, list_length};
 use crate::allocation::Allocation;
-use crate::plumbing;
+use crate::slurm_only;
 
-/// Options that say how many ranks there are, how they meet, or where they sit, all of which hpurun settles.
-const SETTLED: &str = "n np N c ntasks nodes ntasks-per-node tasks-per-node npernode ppn perhost pernode nproc nproc-per-node \
+/// Options that say how many ranks there are, how they connect, or where they run. hpurun decides all of that.
+const REPLACED_OPTIONS: &str = "n np N c ntasks nodes ntasks-per-node tasks-per-node npernode ppn perhost pernode nproc nproc-per-node \
     nnodes num-processes num-machines num-gpus num-nodes node-rank machine-rank master-addr master-port main-process-ip \
     main-process-port rdzv-id rdzv-backend rdzv-endpoint rdzv-conf standalone max-restarts monitor-interval role tee t \
     multi-gpu same-network use-env no-local-rank m module no-python mixed-precision hostfile machinefile H host launcher \
@@ -30,25 +30,25 @@ pub struct Launch {
     /// Variables for this launch alone, as `NAME=value`.
     pub variables: Vec<Arg>,
     /// The program is these words and then `rest`, which ends the original command too.
-    pub lead: Vec<String>,
+    pub prefix: Vec<String>,
     pub rest: Vec<Arg>,
     /// The launchers that it replaces.
     pub replaced: Vec<&'static str>,
-    /// What is lost, and the remedy.
-    pub losses: Vec<(String, &'static str)>,
+    /// What cannot be converted, and the fix.
+    pub warnings: Vec<(String, &'static str)>,
 }
 
-pub enum Reading {
+pub enum Parsed {
     /// The command launches nothing.
     Other,
     Launch(Launch),
     /// It is this script in quotes that must be converted, and the launch is what stands before it.
     Inline(Launch, String),
-    /// The reason and the remedy.
-    Refused(&'static str, &'static str),
+    /// The reason and the fix.
+    Unsupported(&'static str, &'static str),
 }
 
-/// Where in the script a command stands.
+/// The context of a command in the script.
 #[derive(Clone)]
 pub struct Place<'a> {
     pub allocation: &'a Allocation,
@@ -63,17 +63,17 @@ pub struct Place<'a> {
     pub background: bool,
 }
 
-const WRITE_PLAINLY: &str = "write it as one launcher with plain options and one program";
+const USE_ONE_LAUNCHER: &str = "use one launcher, with literal options and one program";
 
-pub fn read(args: &[Arg], place: &Place) -> Reading {
+pub fn read(args: &[Arg], place: &Place) -> Parsed {
     let mut launch = Launch::default();
     let mut args = args;
     loop {
-        args = launch.unwrap(args);
-        let Some(program) = args.first() else { return Reading::Other };
+        args = launch.skip_wrappers(args);
+        let Some(program) = args.first() else { return Parsed::Other };
         let Some(call) = Call::of(args).filter(|call| call.tool != Tool::Hpurun) else {
             if program.text == "eval" {
-                return Reading::Inline(
+                return Parsed::Inline(
                     launch,
                     Vec::from_iter(args[1..].iter().map(Arg::as_script)).join(" "),
                 );
@@ -81,16 +81,16 @@ pub fn read(args: &[Arg], place: &Place) -> Reading {
             return if !launch.replaced.is_empty() || program.text.ends_with(".py") {
                 launch.of(&[], args)
             } else {
-                Reading::Other
+                Parsed::Other
             };
         };
         match call.tool {
             Tool::Srun | Tool::Mpirun
                 if call.has(&["multi-prog", "app"]) || call.rest.iter().any(|arg| arg.text == ":") =>
             {
-                return Reading::Refused(
+                return Parsed::Unsupported(
                     "a launch of several different programs cannot be converted",
-                    WRITE_PLAINLY,
+                    USE_ONE_LAUNCHER,
                 );
             }
             Tool::Srun | Tool::Mpirun => launch.read_tasks(&call, place.allocation),
@@ -104,25 +104,26 @@ pub fn read(args: &[Arg], place: &Place) -> Reading {
 
 /// Whether a step's program is a launcher.
 pub fn starts_ranks(step: &Step) -> bool {
-    Call::of(Launch::default().unwrap(&step.args))
+    Call::of(Launch::default().skip_wrappers(&step.args))
         .is_some_and(|call| !matches!(call.tool, Tool::Python | Tool::Shell))
 }
 
 impl Launch {
-    fn of(mut self, lead: &[&str], rest: &[Arg]) -> Reading {
-        (self.lead, self.rest) = (lead.iter().map(|word| word.to_string()).collect(), rest.to_vec());
-        Reading::Launch(self)
+    fn of(mut self, prefix: &[&str], rest: &[Arg]) -> Parsed {
+        (self.prefix, self.rest) = (prefix.iter().map(|word| word.to_string()).collect(), rest.to_vec());
+        Parsed::Launch(self)
     }
 
     /// Skips `env`, `timeout`, containers and environments, none of which can call a shell function.
-    fn unwrap<'a>(&mut self, mut args: &'a [Arg]) -> &'a [Arg] {
+    fn skip_wrappers<'a>(&mut self, mut args: &'a [Arg]) -> &'a [Arg] {
         loop {
             let inner = without_wrappers(args);
             for arg in &args[..args.len() - inner.len()] {
                 if arg.text.contains('=') && !arg.text.starts_with('-') {
                     self.variables.push(arg.clone());
                 } else if arg.file_name() == "timeout" {
-                    self.losses.push(("`timeout` is dropped".into(), "the job's time limit stops it"));
+                    self.warnings
+                        .push(("`timeout` is dropped".into(), "use the job's time limit (--time) instead"));
                 }
             }
             let (valued, operands) = match inner {
@@ -146,67 +147,73 @@ impl Launch {
                 inner[0].file_name(),
                 inner[1].text
             );
-            self.losses.push((message, "install what it needs there, and pass --mount for other folders"));
+            self.warnings.push((
+                message,
+                "install its dependencies in that image, and pass --mount for other folders",
+            ));
             args = inner.get(skipped + operands..).unwrap_or_default();
         }
     }
 
     fn report_options(&mut self, call: &Call, name: &'static str) {
         self.replaced.push(name);
-        let lost = call.flags.iter().filter(|flag| !SETTLED.split(' ').any(|settled| settled == flag.name));
+        let lost =
+            call.flags.iter().filter(|flag| !REPLACED_OPTIONS.split(' ').any(|option| option == flag.name));
         let lost: Vec<_> = lost
             .map(|flag| format!("{}{}", if flag.name.len() > 1 { "--" } else { "-" }, flag.name))
             .collect();
         if !lost.is_empty() {
-            self.losses.push((
-                format!("{name} loses {}", lost.join(", ")),
-                "set the same in the program or the script, if it matters",
+            self.warnings.push((
+                format!("these options of {name} are dropped: {}", lost.join(", ")),
+                "if you need them, make the same settings in the program or the script",
             ));
         }
     }
 
     /// A script in quotes is converted, unless it is the ranks' own program.
-    fn read_shell(mut self, call: &Call, args: &[Arg], place: &Place) -> Reading {
+    fn read_shell(mut self, call: &Call, args: &[Arg], place: &Place) -> Parsed {
         let launched = !self.replaced.is_empty();
         let Some(text) = call.inline_script().filter(|_| call.rest.len() == 1).map(Arg::as_script) else {
-            return if launched { self.of(&[], args) } else { Reading::Other };
+            return if launched { self.of(&[], args) } else { Parsed::Other };
         };
         let script = Script::parse(&text).unwrap_or_default();
         let steps = script.steps(place.variables.clone(), &[]);
-        let runs_once = self.ranks == Ranks::Alone && place.allocation.pods == 1;
+        let runs_once = self.ranks == Ranks::Single && place.allocation.pods == 1;
         let trains = |step: &Step| {
-            step.name().starts_with("python") && matches!(read(&step.args, place), Reading::Launch(_))
+            step.name().starts_with("python") && matches!(read(&step.args, place), Parsed::Launch(_))
         };
         if !launched || runs_once && steps.iter().any(trains) || steps.iter().any(starts_ranks) {
-            return Reading::Inline(self, text);
+            return Parsed::Inline(self, text);
         }
-        if let Some(step) = steps.iter().find(|step| plumbing::reason(step).is_some()) {
+        if let Some(step) = steps.iter().find(|step| slurm_only::reason(step).is_some()) {
             let message =
-                format!("each rank runs the script in quotes as it is, and its `{}` will fail", step.name());
-            self.losses.push((message, "remove that command: the job's image supplies Python and PyTorch"));
+                format!("each rank runs the quoted script unchanged, and its `{}` will fail", step.name());
+            self.warnings.push((message, "remove that command: the job's image provides Python and PyTorch"));
         }
         self.of(&[], args)
     }
 
-    fn read_python(mut self, call: &Call, args: &[Arg]) -> Reading {
+    fn read_python(mut self, call: &Call, args: &[Arg]) -> Parsed {
         let target = call.module().or(call.rest.first().map(|script| script.text.as_str()));
-        let chore = call.has(&["c", "V", "version"])
+        let is_utility = call.has(&["c", "V", "version"])
             || target.is_none_or(|target| target == "-" || TOOL_MODULES.contains(&target));
-        if chore && self.replaced.is_empty() {
-            return Reading::Other;
+        if is_utility && self.replaced.is_empty() {
+            return Parsed::Other;
         }
         self.replaced.push("python");
         if args[0].text.contains('/') {
-            self.losses.push((
-                format!("the image's Python runs in place of {}", args[0].text),
-                "install what the program needs for that one",
+            self.warnings.push((
+                format!("the image's Python is used instead of {}", args[0].text),
+                "install the program's dependencies for the image's Python",
             ));
         }
         let options = &args[1..args.len() - call.rest.len()];
         // hpurun turns buffering off itself.
         let plain: Vec<_> = options.iter().filter(|option| option.text != "-u").collect();
         match plain[..] {
-            [] if !chore && target.is_some_and(|script| script.ends_with(".py")) => self.of(&[], call.rest),
+            [] if !is_utility && target.is_some_and(|script| script.ends_with(".py")) => {
+                self.of(&[], call.rest)
+            }
             [option, _] if option.text == "-m" => self.of(&["-m"], &args[options.len()..]),
             _ => self.of(&["python3"], &args[1..]),
         }
@@ -215,8 +222,8 @@ impl Launch {
     /// hpurun's option for the ranks. One process gets none where it may start ranks of its own.
     pub fn rank_option(&self, allocation: &Allocation) -> Vec<String> {
         let (option, value) = match &self.ranks {
-            Ranks::Alone if allocation.cards != 1 && allocation.pods == 1 => return Vec::new(),
-            Ranks::Alone => ("-n", "1".into()),
+            Ranks::Single if allocation.cards != 1 && allocation.pods == 1 => return Vec::new(),
+            Ranks::Single => ("-n", "1".into()),
             // `-n` would fill the first node before it used the next.
             Ranks::Count(count)
                 if *count < allocation.cards

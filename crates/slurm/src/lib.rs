@@ -11,9 +11,9 @@ mod edits;
 mod header;
 mod launch;
 mod notes;
-mod plumbing;
 mod script;
 mod settings;
+mod slurm_only;
 mod values;
 
 use hpurun_core::{Error, Finding, Result, Severity};
@@ -25,25 +25,25 @@ use body::Body;
 use header::Header;
 use notes::Notes;
 
-/// The largest file that is converted.
+/// The size limit with which callers read an sbatch file.
 pub const MAX_BYTES: usize = hpurun_shell::MAX_BYTES;
 
-/// What `sbatch` would take from its own command line and surroundings.
+/// What `sbatch` would take from its own command line and environment.
 #[derive(Clone, Debug, Default)]
 pub struct Submission<'a> {
     /// The file's name, for findings and for a job that has no name of its own.
     pub file: &'a str,
     /// The folder that the job is submitted from, if Pods mount it.
     pub folder: Option<&'a str>,
-    /// A working folder in place of the header's.
+    /// Overrides the header's working folder.
     pub chdir: Option<&'a str>,
-    /// Cards in place of the header's GPUs.
+    /// Overrides the header's number of GPUs.
     pub cards: Option<u32>,
-    /// A time limit in place of the header's.
+    /// Overrides the header's time limit.
     pub time: Option<std::time::Duration>,
     /// The script's arguments.
     pub arguments: &'a [String],
-    /// Variables that the job is given besides.
+    /// Extra environment variables for the job.
     pub variables: &'a [(String, String)],
 }
 
@@ -62,12 +62,12 @@ pub struct Conversion {
 pub fn convert(text: &str, submission: &Submission, site: &Site) -> Result<Conversion> {
     let file = submission.file;
     if text.len() > MAX_BYTES || text.contains('\0') {
-        let message = format!("{file} is not a text of at most {} KiB", MAX_BYTES >> 10);
-        return Err(Error::usage(message).fix("name the script that you would give to sbatch"));
+        let message = format!("{file} is not a text file");
+        return Err(Error::usage(message).fix("pass the script that you would give to sbatch"));
     }
     if text.contains('\r') && !text.contains('\n') {
         return Err(
-            Error::usage(format!("the lines of {file} end in CR alone")).fix("save it with LF line ends")
+            Error::usage(format!("{file} has CR line endings")).fix("save it with LF (Unix) line endings")
         );
     }
     let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
@@ -90,23 +90,25 @@ pub fn convert(text: &str, submission: &Submission, site: &Site) -> Result<Conve
     allocation.size(&mut header, &mut job, &site, &mut notes)?;
     let slurm_name = slurm_name.as_deref().unwrap_or(file_name);
     let settings = settings::apply(&mut header, slurm_name, &allocation, &mut job, &mut site, &mut notes);
-    settings::report_the_rest(&header, &mut notes);
+    settings::report_unused(&header, &mut notes);
 
     let mut variables = allocation.variables();
     let folder = submission.folder.unwrap_or(&site.storage.home);
     variables.extend([("SLURM_JOB_NAME", slurm_name.to_owned()), ("SLURM_SUBMIT_DIR", folder.to_owned())]);
     job.env.extend(submission.variables.iter().cloned());
-    let surroundings =
-        script::Surroundings { submission, site: &site, settings, variables, options: header.shell_options };
-    if let Some(body) = Body::convert(&text, &surroundings, &allocation, &job, &mut notes)
-        && !direct::fill(&body, &surroundings, &mut job)
+    let context =
+        script::Context { submission, site: &site, settings, variables, options: header.shell_options };
+    if let Some(body) = Body::convert(&text, &context, &allocation, &job, &mut notes)
+        && !direct::fill(&body, &context, &mut job)
     {
-        let text = script::write(&body, &surroundings, &allocation);
+        let text = script::write(&body, &context, &allocation);
         // Named by its content, so that converting again never changes a job that is still waiting.
         let path = format!("{}-{}.sh", job.name, hex::encode(&Sha256::digest(&text)[..4]));
         job.task = Task::Script(Script { path, text });
         body.explain_script(&allocation, &mut notes);
     }
+    let runs_script = matches!(job.task, Task::Script(_));
+    tracing::debug!(cards = job.cards, tasks = allocation.tasks, runs_script, "converted {file}");
     let findings = notes.finish();
     let refused = findings.iter().any(|finding| finding.severity == Severity::Error);
     Ok(Conversion { job: (!refused).then_some(job), site, findings })

@@ -1,4 +1,4 @@
-//! The account of one conversion.
+//! The findings of one conversion.
 
 use hpurun_core::{Finding, Severity};
 
@@ -12,19 +12,23 @@ impl<'a> Notes<'a> {
         Self { file, findings: Vec::new() }
     }
 
+    pub fn add(&mut self, severity: Severity, rule: &str, line: usize, message: String, fix: String) {
+        self.findings.push(Finding::new(rule, severity, message, fix).at(self.file, line));
+    }
+
     /// The job cannot be converted.
     pub fn error(&mut self, rule: &str, line: usize, message: impl Into<String>, fix: impl Into<String>) {
-        self.findings.push(Finding::new(rule, Severity::Error, message, fix).at(self.file, line));
+        self.add(Severity::Error, rule, line, message.into(), fix.into());
     }
 
     /// The job will not do what it did under Slurm.
     pub fn warning(&mut self, rule: &str, line: usize, message: impl Into<String>, fix: impl Into<String>) {
-        self.findings.push(Finding::new(rule, Severity::Warning, message, fix).at(self.file, line));
+        self.add(Severity::Warning, rule, line, message.into(), fix.into());
     }
 
-    /// The job gets the same done in another way.
+    /// The job does the same in a different way.
     pub fn note(&mut self, rule: &str, line: usize, message: impl Into<String>, fix: impl Into<String>) {
-        self.findings.push(Finding::new(rule, Severity::Note, message, fix).at(self.file, line));
+        self.add(Severity::Note, rule, line, message.into(), fix.into());
     }
 
     pub fn finish(mut self) -> Vec<Finding> {

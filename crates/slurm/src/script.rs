@@ -25,17 +25,17 @@ const UNEXPORTED: [(&str, &str); 7] = [
 ];
 
 /// All that a body is converted with, apart from its allocation.
-pub struct Surroundings<'a> {
+pub struct Context<'a> {
     pub submission: &'a Submission<'a>,
     pub site: &'a Site,
     pub settings: Settings,
-    /// Slurm's variables whose values are known beforehand, which every job exports.
+    /// Slurm's variables whose values are known in advance, which every job exports.
     pub variables: Vec<(&'static str, String)>,
     /// The shell's options.
     pub options: Vec<String>,
 }
 
-impl Surroundings<'_> {
+impl Context<'_> {
     /// Those that are set only for a script that reads them.
     fn on_demand(&self, allocation: &Allocation) -> Vec<(&'static str, String)> {
         let mut variables: Vec<_> =
@@ -108,14 +108,14 @@ impl Surroundings<'_> {
     }
 }
 
-pub fn write(body: &Body, surroundings: &Surroundings, allocation: &Allocation) -> String {
+pub fn write(body: &Body, context: &Context, allocation: &Allocation) -> String {
     let quoted = |text: &str| Arg::literal(text).source();
-    let stop = match &surroundings.settings.signal {
+    let stop = match &context.settings.signal {
         None => "kill -TERM $script $(running)".into(),
         Some(signal) if signal.to_script => format!("kill -{} $script", signal.name),
         Some(signal) => format!("kill -{} $(running)", signal.name),
     };
-    let mut lines = vec![SUPERVISOR.replace("@STOP@", &stop)];
+    let mut lines = vec![SUPERVISOR.replace("@STOP@", &stop).replace("@OUT@", hpurun_core::variables::OUT)];
     let reads = |name: &str| body.free.contains_key(name);
     let unexported: Vec<_> = UNEXPORTED
         .iter()
@@ -131,13 +131,9 @@ pub fn write(body: &Body, surroundings: &Surroundings, allocation: &Allocation) 
     }
     lines.push("# Slurm's variables. The job's number comes from its UID.".into());
     lines.push("export SLURM_JOB_ID=$((16#$(printf %.7s \"${JOB_UID:-1}\")))".into());
-    lines.extend(
-        surroundings.array_variables().iter().map(|(name, source)| format!("export {name}={source}")),
-    );
-    lines.extend(
-        surroundings.variables.iter().map(|(name, value)| format!("export {name}={}", quoted(value))),
-    );
-    for (name, value) in surroundings.on_demand(allocation).into_iter().filter(|(name, _)| {
+    lines.extend(context.array_variables().iter().map(|(name, source)| format!("export {name}={source}")));
+    lines.extend(context.variables.iter().map(|(name, value)| format!("export {name}={}", quoted(value))));
+    for (name, value) in context.on_demand(allocation).into_iter().filter(|(name, _)| {
         reads(name)
             || *name == "HOME" && body.text.lines().any(|line| line.contains('~') && !line.starts_with('#'))
     }) {
@@ -148,11 +144,11 @@ pub fn write(body: &Body, surroundings: &Surroundings, allocation: &Allocation) 
         ));
     }
     lines.extend(unexported);
-    lines.extend(surroundings.options.iter().map(|option| format!("set {option}")));
-    if !surroundings.submission.arguments.is_empty() {
+    lines.extend(context.options.iter().map(|option| format!("set {option}")));
+    if !context.submission.arguments.is_empty() {
         lines.push(format!(
             "set -- {}",
-            Vec::from_iter(surroundings.submission.arguments.iter().map(|word| quoted(word))).join(" ")
+            Vec::from_iter(context.submission.arguments.iter().map(|word| quoted(word))).join(" ")
         ));
     }
     let mut in_header = true;

@@ -2,6 +2,7 @@
 
 use std::path::{Component, Path, PathBuf};
 
+use hpurun_core::Severity::{Note, Warning};
 use hpurun_job::{Array, Job, Site};
 
 use crate::allocation::{self, Allocation};
@@ -14,7 +15,7 @@ const RETRIES_FOR_REQUEUE: u32 = 3;
 const MAPPABLE: [&str; 8] =
     ["partition", "qos", "account", "constraint", "reservation", "dependency", "mail-type", "mail-user"];
 
-/// What only a script can carry out.
+/// Settings that need a wrapper script.
 #[derive(Default)]
 pub struct Settings {
     /// The array's indices.
@@ -38,26 +39,27 @@ pub fn map_through_profile(header: &mut Header, site: &mut Site, notes: &mut Not
         if value.split([',', '|']).any(|choice| site.apply_slurm_option(name, choice)) {
             continue;
         }
-        let message = format!("--{name}={value} is dropped, as the profile of {} does not map it", site.name);
-        let wait = "`hpurun submit --wait` ends when the job does";
+        let message =
+            format!("--{name}={value} is dropped, because the site profile of {} does not map it", site.name);
+        let wait = "`hpurun submit --wait` waits until the job ends";
         match name {
             "dependency" => notes.warning(
                 "not-mapped",
                 line,
-                format!("{message}, so the job starts at once"),
-                format!("{wait}, so chain two of them with &&"),
+                format!("{message}, so the job starts immediately"),
+                format!("{wait}, so chain two such commands with &&"),
             ),
             "mail-type" | "mail-user" => notes.note(
                 "not-mapped",
                 line,
                 message,
-                format!("{wait}, and `hpurun status` shows how it went"),
+                format!("{wait}, and `hpurun status` shows the result"),
             ),
             _ => notes.note(
                 "not-mapped",
                 line,
                 message,
-                format!("if the site has a counterpart, add [slurm.{name}.{value:?}] to a site profile"),
+                format!("if the site has an equivalent, add [slurm.{name}.{value:?}] to a site profile"),
             ),
         }
     }
@@ -76,14 +78,14 @@ pub fn apply(
         Some((time, _)) if !time.is_zero() => job.time = time,
         none => {
             let message = format!(
-                "the header has no time limit, so the profile's {} minutes apply",
+                "the header has no time limit, so the site profile's default of {} minutes is used",
                 job.time.as_secs() / 60
             );
             notes.warning(
                 "no-time-limit",
                 none.map_or(1, |(_, line)| line),
                 message,
-                "pass --time, as in --time 2d",
+                "pass --time, for example --time 2d",
             );
         }
     }
@@ -94,8 +96,8 @@ pub fn apply(
             notes.error(
                 "unsupported",
                 line,
-                "an array cannot hold jobs of several nodes",
-                "submit each task by itself, or make a task fit one node",
+                "a job array cannot contain multi-node jobs",
+                "submit each task separately, or make each task fit on one node",
             );
         }
         let size = indices.len() as u32;
@@ -106,8 +108,8 @@ pub fn apply(
         notes.note(
             "translated",
             line,
-            "the job avoids the nodes of these names, if this cluster has them",
-            "`kubectl get nodes` lists its names",
+            "the job avoids these nodes, if this cluster has nodes with the same names",
+            "`kubectl get nodes` lists the node names",
         );
         job.avoid_nodes.extend(hosts);
     }
@@ -116,24 +118,30 @@ pub fn apply(
         let seconds = signal.ahead.as_secs();
         if signal.to_script || signal.reaches_ranks() {
             let message = format!(
-                "SIG{} comes at the time limit, or when the job is cancelled, and the job has {seconds} s more",
+                "SIG{} is sent at the time limit or when the job is cancelled, with a grace period of {seconds} s",
                 signal.name
             );
             notes.note("translated", line, message, "nothing to do");
             settings.signal = Some(signal).filter(|signal| signal.to_script || signal.name != "TERM");
         } else {
-            let message =
-                format!("ranks cannot be sent SIG{}, so they get SIGTERM, and then {seconds} s", signal.name);
-            notes.warning("not-translated", line, message, "have the program save on SIGTERM or SIGUSR1");
+            let message = format!(
+                "SIG{} cannot be sent to the ranks, so they get SIGTERM, with a grace period of {seconds} s",
+                signal.name
+            );
+            notes.warning(
+                "not-translated",
+                line,
+                message,
+                "make the program save a checkpoint on SIGTERM or SIGUSR1",
+            );
         }
     }
     match header.take_last(&["requeue", "no-requeue"]) {
         Some(Directive { name: "requeue", line, .. }) => {
             job.retries = RETRIES_FOR_REQUEUE;
-            let message = format!(
-                "the job starts again up to {RETRIES_FOR_REQUEUE} times, after a failure of any kind"
-            );
-            notes.note("translated", line, message, "pass --retries for another number");
+            let message =
+                format!("the job is retried up to {RETRIES_FOR_REQUEUE} times, after a failure of any kind");
+            notes.note("translated", line, message, "pass --retries to change the number");
         }
         Some(_) => job.retries = 0,
         None => {}
@@ -168,7 +176,7 @@ pub fn check_mounted(folder: &str, line: usize, site: &Site, notes: &mut Notes) 
             "not-mounted",
             line,
             format!("Pods do not mount {folder}"),
-            "change it to the folder's place on this cluster, or pass --mount",
+            "change it to the folder's path on this cluster, or pass --mount",
         );
     }
 }
@@ -181,7 +189,8 @@ fn export(directive: &Directive, job: &mut Job, notes: &mut Notes) {
             None if ["NONE", "NIL"].contains(&entry.to_uppercase().as_str())
                 || job.env.contains_key(entry) => {}
             None if entry.eq_ignore_ascii_case("ALL") => {
-                let message = "this shell's variables are not copied, since the job has its image's";
+                let message =
+                    "this shell's environment variables are not copied; the job uses those of its image";
                 notes.note(
                     "not-translated",
                     line,
@@ -191,7 +200,7 @@ fn export(directive: &Directive, job: &mut Job, notes: &mut Notes) {
             }
             None => {
                 let message = format!(
-                    "{entry} is not copied from this shell, as its value would stand in the manifest"
+                    "{entry} is not copied from this shell, because its value would be visible in the manifest"
                 );
                 notes.warning(
                     "not-translated",
@@ -228,63 +237,35 @@ fn output(header: &mut Header, slurm_name: &str, job: &Job, site: &mut Site, not
     }
     for Directive { name, line, .. } in out.into_iter().chain(error) {
         let message = format!(
-            "in place of the --{name} file, each rank has a log under {}/{}-JOB_UID",
+            "instead of the --{name} file, each rank has a log under {}/{}-JOB_UID",
             site.storage.runs, job.name
         );
-        notes.note("translated", line, message, "`hpurun logs -f NAME` shows all output as it comes");
+        notes.note("translated", line, message, "`hpurun logs -f NAME` shows all output live");
     }
 }
 
-pub fn report_the_rest(header: &Header, notes: &mut Notes) {
+pub fn report_unused(header: &Header, notes: &mut Notes) {
     for Directive { name, line, .. } in &header.directives {
-        let message = format!("--{name} is dropped");
-        match *name {
-            "exclusive" => notes.note(
-                "not-translated",
-                *line,
-                message,
-                "a job with all cards of a node has that node to itself",
-            ),
-            "tmp" => notes.note("not-translated", *line, message, "each Pod has a local disk at /scratch"),
-            "wait" | "test-only" => {
-                notes.warning("not-translated", *line, message, "`hpurun submit` has --wait and --dry-run")
+        let (severity, fix) = match *name {
+            "exclusive" => (Note, "request all cards of a node to get exclusive use of it"),
+            "tmp" => (Note, "each Pod has a local disk at /scratch"),
+            "wait" | "test-only" => (Warning, "use `hpurun submit --wait` or `--dry-run`"),
+            "begin" | "hold" | "deadline" => (Warning, "submit the job when it should start"),
+            "nodelist" | "nodefile" => (Warning, "pass --generation or --exclude to choose nodes"),
+            "input" => (Warning, "redirect the file in the script, with <"),
+            "export-file" | "get-user-env" => {
+                (Warning, "pass --env NAME for each variable that the job needs")
             }
-            "begin" | "hold" | "deadline" => {
-                notes.warning("not-translated", *line, message, "submit the job when it should start")
-            }
-            "nodelist" | "nodefile" => notes.warning(
-                "not-translated",
-                *line,
-                message,
-                "pass --generation or --exclude to steer the job",
-            ),
-            "input" => {
-                notes.warning("not-translated", *line, message, "redirect the file in the script, with <")
-            }
-            "export-file" | "get-user-env" => notes.warning(
-                "not-translated",
-                *line,
-                message,
-                "pass --env NAME for each variable that the job needs",
-            ),
-            "container" => notes.warning("not-translated", *line, message, "pass --image"),
-            "wrap" => {
-                notes.warning("not-translated", *line, message, "put the command in the body of the file")
-            }
+            "container" => (Warning, "pass --image"),
+            "wrap" => (Warning, "put the command in the body of the file"),
             "ntasks-per-socket" | "ntasks-per-core" | "mincpus" => {
-                notes.warning(
-                    "not-translated",
-                    *line,
-                    message,
-                    "state the size with --ntasks-per-node and --cpus-per-task",
-                );
+                (Warning, "set the size with --ntasks-per-node and --cpus-per-task")
             }
-            _ => notes.note(
-                "not-translated",
-                *line,
-                message,
-                "nothing to do: Kubernetes places the job, and hpurun binds each rank near its card",
+            _ => (
+                Note,
+                "nothing to do: Kubernetes schedules the job, and hpurun binds each rank to CPUs near its card",
             ),
-        }
+        };
+        notes.add(severity, "not-translated", *line, format!("--{name} is dropped"), fix.into());
     }
 }

@@ -6,21 +6,21 @@ use std::time::Duration;
 use hpurun_job::Bytes;
 
 /// Above any cluster, and low enough that products of two counts do not overflow.
-const LARGEST_COUNT: u32 = 65_535;
+const MAX_COUNT: u32 = 65_535;
 /// Slurm's own ceiling on MaxArraySize, and Kubernetes' on an indexed Job.
-const LARGEST_INDEX: u32 = 4_000_000;
-const LARGEST_ARRAY: usize = 100_000;
-const MOST_HOSTS: usize = 4096;
+const MAX_INDEX: u32 = 4_000_000;
+const MAX_ARRAY_SIZE: usize = 100_000;
+const MAX_HOSTS: usize = 4096;
 
 fn digits<T: std::str::FromStr>(text: &str) -> Option<T> {
     text.bytes().all(|byte| byte.is_ascii_digit()).then(|| text.parse().ok())?
 }
 
 pub fn count(text: &str) -> Option<u32> {
-    digits(text).filter(|count| (1..=LARGEST_COUNT).contains(count))
+    digits(text).filter(|count| (1..=MAX_COUNT).contains(count))
 }
 
-/// The least of `2`, `2-4` or `2,4,8`.
+/// The minimum of `2`, `2-4` or `2,4,8`.
 pub fn nodes(text: &str) -> Option<u32> {
     text.split(['-', ',', ':']).map(count).collect::<Option<Vec<_>>>()?.first().copied()
 }
@@ -70,10 +70,10 @@ pub fn array(text: &str) -> Option<(Vec<u32>, Option<u32>)> {
         let (range, step) = part.split_once(':').unwrap_or((part, "1"));
         let (first, last) = range.split_once('-').unwrap_or((range, range));
         let (first, last, step): (u32, u32, usize) = (digits(first)?, digits(last)?, digits(step)?);
-        listed += last.checked_sub(first).filter(|_| last <= LARGEST_INDEX)? as usize
+        listed += last.checked_sub(first).filter(|_| last <= MAX_INDEX)? as usize
             / Some(step).filter(|step| *step > 0)?
             + 1;
-        if listed > LARGEST_ARRAY {
+        if listed > MAX_ARRAY_SIZE {
             return None;
         }
         indices.extend((first..=last).step_by(step));
@@ -96,7 +96,7 @@ pub fn hosts(text: &str) -> Option<Vec<String>> {
                 let (first, last) = range.split_once('-').unwrap_or((range, range));
                 for number in digits::<u32>(first).filter(|_| first.len() < 10)?..=digits(last)? {
                     longer.extend(open.iter().map(|host| format!("{host}{number:00$}", first.len())));
-                    (longer.len() + hosts.len() <= MOST_HOSTS).then_some(())?;
+                    (longer.len() + hosts.len() <= MAX_HOSTS).then_some(())?;
                 }
             }
             open = Some(longer).filter(|longer| longer.first().is_some_and(|host| host.len() < 254))?;

@@ -1,10 +1,10 @@
-//! Turns what Kubernetes says of a Pod into a cause and a next step.
+//! Turns what Kubernetes reports about a Pod into a cause and a next step.
 
 use k8s_openapi::api::core::v1::{ContainerState, ContainerStateTerminated, ContainerStatus, Event, Pod};
 
 use super::Why;
 
-/// The reason of a job that nothing holds up.
+/// The reason of a job that is starting normally.
 pub(super) const STARTING: &str = "starting";
 
 fn why(
@@ -35,7 +35,7 @@ fn states(pod: &Pod) -> impl Iterator<Item = &ContainerState> {
     containers(pod).filter_map(|container| container.state.as_ref())
 }
 
-fn ending(pod: &Pod) -> Option<&ContainerStateTerminated> {
+fn termination(pod: &Pod) -> Option<&ContainerStateTerminated> {
     states(pod).filter_map(|state| state.terminated.as_ref()).max_by_key(|end| end.exit_code != 0)
 }
 
@@ -51,29 +51,34 @@ pub(super) fn restarting(pod: &Pod) -> Option<Why> {
         };
         Some(why(
             "restarting",
-            message + " and is started again and again, with its cards held",
-            "read its log, cancel it, and give it `restartPolicy: Never`",
+            message + " and keeps restarting (CrashLoopBackOff) while it holds its cards",
+            "read its log, cancel it, and set `restartPolicy: Never`",
             waiting.message.as_deref(),
         ))
     })
 }
 
-pub(super) fn queued(said: Option<&str>) -> Why {
-    why("queued", "a queue or a person holds it back", "it starts when it is let in", said)
+pub(super) fn queued(detail: Option<&str>) -> Why {
+    why(
+        "queued",
+        "it is waiting in a queue, or is suspended",
+        "it starts when it is admitted or resumed",
+        detail,
+    )
 }
 
 /// Where containers restart inside their Pod, a Job that gives up removes the Pod and its exit code with it.
-pub(super) fn out_of_restarts(said: Option<&str>) -> Why {
+pub(super) fn out_of_restarts(detail: Option<&str>) -> Why {
     why(
         "exit-code",
-        "its program failed on every retry, and its Pod was then removed",
+        "its program failed on every retry, and its Pod was then deleted",
         "with `restartPolicy: Never`, a failed Pod and its log are kept",
-        said,
+        detail,
     )
 }
 
 pub(super) fn exit_code(pod: &Pod) -> Option<u8> {
-    ending(pod)?.exit_code.try_into().ok()
+    termination(pod)?.exit_code.try_into().ok()
 }
 
 /// Whether a Pod failed by itself, and not because the end of its job removed it.
@@ -82,84 +87,84 @@ pub(super) fn was_lost(pod: &Pod) -> bool {
 }
 
 /// Why a job lacks a Pod that it should have.
-pub(super) fn unmade(warning: Option<&Event>) -> Why {
-    let said = warning.and_then(|event| event.message.as_deref());
-    match said {
+pub(super) fn not_created(warning: Option<&Event>) -> Why {
+    let detail = warning.and_then(|event| event.message.as_deref());
+    match detail {
         Some(text) if text.contains("exceeded quota") => why(
             "quota",
-            "your namespace's quota has no room for it",
-            "it starts when your other jobs end; if it alone is over the quota, cancel it and ask for less",
-            said,
+            "it would exceed your namespace's resource quota",
+            "it starts when your other jobs finish; if this job alone exceeds the quota, cancel it and request less",
+            detail,
         ),
         Some(_) => why(
             "refused",
-            "the cluster refuses to make its Pods",
-            "cancel it, and submit it again without what the cluster objects to",
-            said,
+            "the cluster rejects its Pods",
+            "cancel it, fix the error that Kubernetes reports, and submit it again",
+            detail,
         ),
-        None => why(STARTING, "its Pods are being made", "wait a moment", None),
+        None => why(STARTING, "its Pods are being created", "wait a moment", None),
     }
 }
 
 /// Why a Pod has not started.
 pub(super) fn pending(pod: &Pod, warning: Option<&Event>) -> Why {
     let mut conditions = pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
-    if let Some(unplaced) = conditions.find(|it| it.type_ == "PodScheduled" && it.status == "False") {
-        return match unplaced.reason.as_deref() {
-            Some("SchedulingGated") => queued(unplaced.message.as_deref()),
-            _ => unscheduled(unplaced.message.as_deref().unwrap_or_default()),
+    if let Some(condition) = conditions.find(|it| it.type_ == "PodScheduled" && it.status == "False") {
+        return match condition.reason.as_deref() {
+            Some("SchedulingGated") => queued(condition.message.as_deref()),
+            _ => unscheduled(condition.message.as_deref().unwrap_or_default()),
         };
     }
     let waiting = states(pod).filter_map(|state| state.waiting.as_ref()).min_by_key(|waiting| {
         matches!(waiting.reason.as_deref(), Some("ContainerCreating" | "PodInitializing"))
     });
-    let said = waiting.and_then(|waiting| waiting.message.as_deref());
+    let detail = waiting.and_then(|waiting| waiting.message.as_deref());
     let warned = warning.and_then(|event| Some((event.reason.as_deref()?, event.message.as_deref())));
     match (waiting.and_then(|waiting| waiting.reason.as_deref()).unwrap_or_default(), warned) {
         ("ErrImagePull" | "ImagePullBackOff" | "ErrImageNeverPull" | "InvalidImageName", _) => why(
             "image-pull",
-            "the node cannot fetch its image, and holds its cards meanwhile",
-            "cancel it and check the image's name and tag; a private one needs image.pull_secret in the profile",
-            said,
+            "the node cannot pull its image, and its cards stay reserved",
+            "cancel it and check the image's name and tag; a private image needs image.pull_secret in the site profile",
+            detail,
         ),
         ("CreateContainerConfigError" | "CreateContainerError", _) => why(
             "container-config",
-            "its container cannot be set up, most often because a Secret is missing",
-            "create what is missing (`kubectl create secret generic`), and it starts by itself",
-            said,
+            "its container cannot be created, usually because a Secret is missing",
+            "create what is missing (`kubectl create secret generic`), and the job starts automatically",
+            detail,
         ),
-        (_, Some(("FailedMount", said))) => why(
+        (_, Some(("FailedMount", detail))) => why(
             "mount",
             "one of its volumes cannot be mounted",
             "create the folder if it is missing; otherwise cancel it, and check --user and --mount",
-            said,
+            detail,
         ),
         (_, warned) => why(
             STARTING,
             "its container is starting",
-            "wait; a node's first download of a Gaudi image takes minutes",
-            warned.filter(|(reason, _)| *reason != "FailedScheduling").and_then(|(_, said)| said),
+            "wait; the first pull of a Gaudi image on a node takes several minutes",
+            warned.filter(|(reason, _)| *reason != "FailedScheduling").and_then(|(_, detail)| detail),
         ),
     }
 }
 
-/// The scheduler names an obstacle for each node. Those that pass with time come first here.
-fn unscheduled(said: &str) -> Why {
+/// The scheduler gives a reason for each node. Temporary reasons come first here.
+fn unscheduled(detail: &str) -> Why {
     let lacking: Vec<_> =
-        said.split("Insufficient ").skip(1).filter_map(|rest| rest.split([',', ' ']).next()).collect();
+        detail.split("Insufficient ").skip(1).filter_map(|rest| rest.split([',', ' ']).next()).collect();
     let lacks =
         |wanted: fn(&str) -> bool| lacking.iter().any(|resource| wanted(resource.trim_end_matches('.')));
     let (reason, message, fix) = if lacks(is_card) {
         (
             "no-free-cards",
             "no node has enough free cards",
-            "it starts when other jobs end; fewer --cards may start sooner",
+            "it starts when other jobs finish; a job with fewer --cards may start sooner",
         )
     } else if lacks(|resource| resource.starts_with("hugepages-")) {
         (
             "no-huge-pages",
             "no node with free cards has enough huge pages left",
-            "it starts when other jobs end",
+            "it starts when other jobs finish",
         )
     } else if !lacking.is_empty() {
         (
@@ -167,41 +172,41 @@ fn unscheduled(said: &str) -> Why {
             "no node has enough free CPUs or memory",
             "wait, or submit it with lower --cpus or --memory",
         )
-    } else if said.contains("Too many pods") {
+    } else if detail.contains("Too many pods") {
         (
             "no-room",
-            "the nodes that suit it have all the Pods that they take",
-            "it starts when other jobs end",
+            "all matching nodes have reached their maximum number of Pods",
+            "it starts when other jobs finish",
         )
-    } else if said.to_lowercase().contains("persistentvolume") {
+    } else if detail.to_lowercase().contains("persistentvolume") {
         ("mount", "one of its volumes is missing or not ready", "check each `claim` in the site profile")
     } else {
         (
             "no-matching-node",
-            "no node is open to it",
-            "check --generation, --exclude and the profile's selectors",
+            "no node matches its node selector, affinity and tolerations",
+            "check --generation, --exclude and the site profile's selectors",
         )
     };
-    why(reason, message, fix, Some(said))
+    why(reason, message, fix, Some(detail))
 }
 
-/// Why a job failed, given its own condition and the Pod that is to blame.
-pub(super) fn failure(job: &str, reason: Option<&str>, said: Option<&str>, pod: Option<&Pod>) -> Why {
+/// Why a job failed, given its own condition and the Pod that caused it.
+pub(super) fn failure(job: &str, reason: Option<&str>, detail: Option<&str>, pod: Option<&Pod>) -> Why {
     let status = pod.and_then(|pod| pod.status.as_ref());
     let pod_reason = status.and_then(|status| status.reason.as_deref());
-    let pod_said = status.and_then(|status| status.message.as_deref());
-    let end = pod.and_then(ending);
+    let pod_detail = status.and_then(|status| status.message.as_deref());
+    let end = pod.and_then(termination);
     if [reason, pod_reason].contains(&Some("DeadlineExceeded")) {
-        let fix = "submit it with a longer --time; to carry on in its run folder, put `--out RUN_FOLDER --resume` \
+        let fix = "submit it with a longer --time; to resume from its checkpoint, put `--out RUN_FOLDER --resume` \
                    right after `train` or `run`, before any script";
-        return why("deadline", "it reached its time limit", fix, pod_said.or(said));
+        return why("deadline", "it reached its time limit", fix, pod_detail.or(detail));
     }
     match (pod_reason, end.map(|end| (end.reason.as_deref().unwrap_or_default(), end))) {
         (Some(_), _) => why(
             "evicted",
-            "its node turned it away or removed it",
-            "submit it again; --retries lets a job recover from this by itself",
-            pod_said,
+            "its node rejected or evicted its Pod",
+            "submit it again; with --retries, a job restarts automatically after this",
+            pod_detail,
         ),
         (_, Some(("OOMKilled", _))) => {
             let limits = pod
@@ -212,26 +217,26 @@ pub(super) fn failure(job: &str, reason: Option<&str>, said: Option<&str>, pod: 
             why(
                 "out-of-memory",
                 message,
-                "raise --memory, or use fewer data loader workers",
+                "increase --memory, or use fewer data loader workers",
                 Some("OOMKilled"),
             )
         }
         (_, Some(("StartError" | "ContainerCannotRun", end))) => why(
             "cannot-start",
             "its program could not be started",
-            "an image without hpurun needs --stock-image, and one `hpurun submit --install`",
+            "an image without hpurun needs --stock-image, after you have run `hpurun submit --install` once",
             end.message.as_deref(),
         ),
         (_, Some((_, end))) => {
-            let (who, logs) = pod.map(|pod| culprit(job, pod)).unwrap_or_default();
+            let (who, logs) = pod.map(|pod| failed_part(job, pod)).unwrap_or_default();
             why("exit-code", format!("{who} ended with exit code {}", end.exit_code), logs, None)
         }
-        (_, None) => why("pod-removed", "its Pod was removed", "read the logs in its run folder", said),
+        (_, None) => why("pod-removed", "its Pod was deleted", "read the logs in its run folder", detail),
     }
 }
 
 /// The part of a job that failed, and the command that shows its log.
-fn culprit(job: &str, pod: &Pod) -> (String, String) {
+fn failed_part(job: &str, pod: &Pod) -> (String, String) {
     let has_failed = |container: &&ContainerStatus| {
         container.state.iter().flat_map(|state| &state.terminated).any(|end| end.exit_code != 0)
     };
@@ -243,7 +248,7 @@ fn culprit(job: &str, pod: &Pod) -> (String, String) {
     match (other, index(pod)) {
         (Some(other), _) => (format!("its container {other}"), format!("kubectl logs {name} -c {other}")),
         _ if is_worker => (format!("its worker {name}"), format!("kubectl logs {name}")),
-        (_, Some(index)) => (format!("its copy {index}"), format!("hpurun logs {job} --index {index}")),
+        (_, Some(index)) => (format!("its array task {index}"), format!("hpurun logs {job} --index {index}")),
         _ => ("it".into(), format!("hpurun logs {job}")),
     }
 }

@@ -1,4 +1,4 @@
-//! How jobs are doing, in plain words.
+//! The status of jobs, with the cause and the fix of each problem.
 
 mod explain;
 mod snapshot;
@@ -13,21 +13,21 @@ use crate::{Kind, Kubectl};
 use hpurun_job::is_object_name;
 
 /// A login node's link to the cluster may drop for a moment during a wait of hours.
-const FAILURES_TOLERATED: u32 = 5;
-const FIRST_PAUSE: Duration = Duration::from_millis(500);
-const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+const MAX_POLL_FAILURES: u32 = 5;
+const MIN_POLL_INTERVAL: Duration = Duration::from_millis(500);
+const MAX_POLL_INTERVAL: Duration = Duration::from_secs(10);
 
-/// Where a job stands.
+/// The state of a job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum State {
     /// Not all of its Pods have started.
     Pending,
-    /// It is at work.
+    /// It is running.
     Running,
-    /// It ended well.
+    /// It finished with exit code 0.
     Succeeded,
-    /// It ended badly, with no retry left.
+    /// It failed, with no retry left.
     Failed,
 }
 
@@ -53,7 +53,7 @@ pub struct Why {
     pub message: String,
     /// What to do.
     pub fix: String,
-    /// What Kubernetes itself said.
+    /// The original message from Kubernetes.
     pub detail: Option<String>,
 }
 
@@ -64,13 +64,13 @@ pub struct Status {
     pub name: String,
     /// Its kind.
     pub kind: Kind,
-    /// What tells it from an earlier job of that name.
+    /// Distinguishes it from an earlier job with the same name.
     pub uid: String,
     /// When it was submitted, in seconds since 1970.
     pub created: i64,
-    /// The cards that it asks for, for each copy of an array.
+    /// The cards that it requests; in an array, for each task.
     pub cards: u32,
-    /// Where it stands.
+    /// Its state.
     pub state: State,
     /// Why it is pending or failed.
     pub why: Option<Why>,
@@ -124,7 +124,7 @@ impl std::str::FromStr for Target {
             }
         };
         let valid = is_object_name(name);
-        valid.then(|| Self { kind, name: name.into() }).ok_or_else(|| "no job can have this name".into())
+        valid.then(|| Self { kind, name: name.into() }).ok_or_else(|| "this is not a valid job name".into())
     }
 }
 
@@ -134,9 +134,9 @@ impl Target {
         let Self { kind, name } = self;
         let owner = jobs.iter().find(|job| job.name != *name && job.pods.iter().any(|pod| pod.name == *name));
         let fix = match owner {
-            Some(owner) => format!("that Pod is part of {0}, so name {0}", owner.name),
+            Some(owner) => format!("that Pod is part of {0}; use the job name {0}", owner.name),
             None => {
-                "`hpurun status` lists your jobs; a finished one is removed in time, but its run folder stays"
+                "`hpurun status` lists your jobs; a finished job is deleted after its --keep time, but its run folder stays"
                     .to_owned()
             }
         };
@@ -163,28 +163,28 @@ pub fn all(kubectl: &Kubectl) -> Result<Vec<Status>> {
 
 /// Polls a job until `ready` accepts it or it ends, and tells the user each change of state on the way.
 pub fn wait(kubectl: &Kubectl, mut job: Status, mut ready: impl FnMut(&Status) -> bool) -> Result<Status> {
-    // That it still runs is no news, and after the end of its log it is not even true.
-    let mut told = Some((State::Running, None));
-    let (mut pause, mut failures) = (FIRST_PAUSE, 0);
+    // "Running" is not reported at first: after the end of its log, the job may have finished.
+    let mut reported = Some((State::Running, None));
+    let (mut pause, mut failures) = (MIN_POLL_INTERVAL, 0);
     while !(job.state.is_final() || ready(&job)) {
-        let news = (job.state, job.why.as_ref().map(|why| why.reason));
-        if told.replace(news) != Some(news) {
+        let current = (job.state, job.why.as_ref().map(|why| why.reason));
+        if reported.replace(current) != Some(current) {
             let why = job.why.as_ref().map(|why| format!(": {}", why.message)).unwrap_or_default();
             tracing::info!(fix = job.why.as_ref().map(|why| &why.fix), "{} is {}{why}", job.name, job.state);
-            pause = FIRST_PAUSE;
+            pause = MIN_POLL_INTERVAL;
         }
         std::thread::sleep(pause);
-        pause = pause.mul_f32(1.2).min(LONGEST_PAUSE);
+        pause = pause.mul_f32(1.2).min(MAX_POLL_INTERVAL);
         match all(kubectl) {
             Ok(jobs) => {
-                let gone = Error::failed(format!("{} was removed before it was seen to end", job.name));
+                let gone = Error::failed(format!("{} was deleted while hpurun was waiting for it", job.name));
                 job = jobs.into_iter().find(|now| now.uid == job.uid).ok_or(gone)?;
                 failures = 0;
             }
-            Err(error) if failures == FAILURES_TOLERATED => {
+            Err(error) if failures == MAX_POLL_FAILURES => {
                 return Err(error.fix(format!("the job is not affected; see `hpurun status {}`", job.name)));
             }
-            Err(_) => (failures, pause) = (failures + 1, LONGEST_PAUSE),
+            Err(_) => (failures, pause) = (failures + 1, MAX_POLL_INTERVAL),
         }
     }
     Ok(job)

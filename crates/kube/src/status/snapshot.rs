@@ -1,4 +1,4 @@
-//! Gathers a namespace's objects into jobs.
+//! Groups a namespace's objects into jobs.
 
 use hpurun_core::{Result, variables};
 use k8s_openapi::api::batch::v1::Job;
@@ -73,13 +73,13 @@ impl Snapshot {
     /// Asks the cluster. Owners come first, so that a finished job's Pods are seen finished too.
     pub fn take(kubectl: &Kubectl) -> Result<Self> {
         let mut snapshot = Self {
-            mpijobs: kubectl.list_if_offered(Kind::MpiJob.resource())?,
+            mpijobs: kubectl.list_if_available(Kind::MpiJob.resource())?,
             jobs: kubectl.list(Kind::Job.resource())?,
             pods: kubectl.list(Kind::Pod.resource())?,
             events: Vec::new(),
         };
         if snapshot.jobs().iter().any(|job| job.state == State::Pending) {
-            snapshot.events = kubectl.list_if_offered("events")?;
+            snapshot.events = kubectl.list_if_available("events")?;
         }
         Ok(snapshot)
     }
@@ -96,7 +96,7 @@ impl Snapshot {
         let mpijobs = self.mpijobs.iter().map(|job| self.mpi_job(job));
         let jobs = self.jobs.iter().filter(|job| free(&job.metadata, &["MPIJob"])).map(|job| self.job(job));
         let pods = self.pods.iter().filter(|pod| free(&pod.metadata, &[])).map(bare_pod);
-        let mut all: Vec<_> = mpijobs.chain(jobs).chain(pods).map(|parts| self.judge(&parts)).collect();
+        let mut all: Vec<_> = mpijobs.chain(jobs).chain(pods).map(|parts| self.status(&parts)).collect();
         all.sort_by(|a, b| (a.created, &a.name).cmp(&(b.created, &b.name)));
         all
     }
@@ -156,18 +156,18 @@ impl Snapshot {
         }
     }
 
-    fn judge(&self, parts: &Parts) -> Status {
+    fn status(&self, parts: &Parts) -> Status {
         let name = parts.metadata.name.clone().unwrap_or_default();
-        let holding = |kinds: &[&str]| {
+        let true_condition = |kinds: &[&str]| {
             parts
                 .conditions
                 .iter()
                 .find(|condition| condition.status == "True" && kinds.contains(&&*condition.kind))
         };
-        let (state, why, exit_code) = if holding(&["Complete", "Succeeded"]).is_some() {
+        let (state, why, exit_code) = if true_condition(&["Complete", "Succeeded"]).is_some() {
             (State::Succeeded, None, Some(0))
-        } else if let Some(failure) = holding(&["Failed"]) {
-            // In an array, a copy that failed and then succeeded is not to blame.
+        } else if let Some(failure) = true_condition(&["Failed"]) {
+            // In an array, a task that failed and then succeeded is not the cause.
             let recovered = |pod: &Pod| {
                 explain::index(pod).is_some()
                     && (parts.attempts.iter()).any(|it| {
@@ -178,12 +178,12 @@ impl Snapshot {
             let last = latest_first.find(|pod| explain::phase(pod) == "Failed" && !recovered(pod));
             // A lost worker is the cause, and the launcher's exit only the effect.
             let lost = parts.workers.iter().copied().find(|pod| explain::was_lost(pod));
-            let (reason, said) = (failure.reason.as_deref(), failure.message.as_deref());
+            let (reason, detail) = (failure.reason.as_deref(), failure.message.as_deref());
             let why = match lost.or(last) {
                 None if parts.restarts_in_place && reason == Some("BackoffLimitExceeded") => {
-                    explain::out_of_restarts(said)
+                    explain::out_of_restarts(detail)
                 }
-                pod => explain::failure(&name, reason, said, pod),
+                pod => explain::failure(&name, reason, detail, pod),
             };
             (
                 State::Failed,
@@ -191,7 +191,8 @@ impl Snapshot {
                 Some(last.and_then(explain::exit_code).filter(|code| *code != 0).unwrap_or(1)),
             )
         } else {
-            let suspended = holding(&["Suspended"]).map(|held| explain::queued(held.message.as_deref()));
+            let suspended =
+                true_condition(&["Suspended"]).map(|held| explain::queued(held.message.as_deref()));
             let restarting =
                 || parts.workers.iter().chain(&parts.attempts).find_map(|pod| explain::restarting(pod));
             let why = suspended.or_else(restarting).or_else(|| self.why_pending(parts));
@@ -218,12 +219,12 @@ impl Snapshot {
             let reasons = waiting.map(|pod| explain::pending(pod, self.last_warning(&[&pod.metadata])));
             reasons.min_by_key(|why| why.reason == explain::STARTING)
         };
-        let unmade = || {
+        let not_created = || {
             let owners: Vec<_> = parts.runner.into_iter().chain([parts.metadata]).collect();
-            explain::unmade(self.last_warning(&owners))
+            explain::not_created(self.last_warning(&owners))
         };
         if parts.workers.len() < parts.workers_wanted {
-            return Some(unmade());
+            return Some(not_created());
         }
         stuck(&parts.workers).or_else(|| {
             let any_is = |phase| parts.attempts.iter().any(|pod| explain::phase(pod) == phase);
@@ -231,8 +232,8 @@ impl Snapshot {
                 return None;
             }
             // A Pod that has ended is ahead of its Job by a moment, unless the next one is refused.
-            let between =
-                Some(unmade()).filter(|why| parts.attempts.is_empty() || why.reason != explain::STARTING);
+            let between = Some(not_created())
+                .filter(|why| parts.attempts.is_empty() || why.reason != explain::STARTING);
             stuck(&parts.attempts).or(between.filter(|_| !any_is("Succeeded")))
         })
     }
@@ -245,7 +246,7 @@ impl Snapshot {
             // An event's name ends in the nanosecond of its first occurrence.
             (time, &event.metadata.name)
         });
-        // Any later news means that the trouble is over.
+        // A later normal event means that the problem is solved.
         last.filter(|event| event.type_.as_deref() == Some("Warning"))
     }
 }

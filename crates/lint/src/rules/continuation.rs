@@ -1,18 +1,18 @@
 //! Backslashes and comments that do not mean what they look like in the manifest.
 
-use hpurun_shell::{Script, Span};
+use hpurun_shell::{Script, in_spans};
 
 use crate::program::Program;
 use crate::report::{Report, rules};
 use crate::workload::{Container, Workload};
 
 rules! {
-    COMMENT: Error "comment-after-continuation" "A comment after or between continued lines cuts the command short or becomes arguments";
+    COMMENT: Error "comment-after-continuation" "A comment after or between continued lines ends the command early or is passed as arguments";
     BROKEN: Error "broken-continuation" "A `\\` does not join its line to the next, or is missing before a line of options";
     FOLDED: Error "folded-comment" "YAML joins the next lines to a shell comment, so they never run";
 }
 
-const MOVE_IT: &str = "move the comment above the command, or delete it";
+const MOVE_COMMENT: &str = "move the comment above the command, or delete it";
 
 pub fn check(workload: &Workload, report: &mut Report) {
     for container in workload.containers() {
@@ -24,11 +24,7 @@ pub fn check(workload: &Workload, report: &mut Report) {
     }
 }
 
-fn inside(spans: &[Span], offset: usize) -> bool {
-    spans.get(spans.partition_point(|span| span.end <= offset)).is_some_and(|span| span.contains(&offset))
-}
-
-/// A backslash that ends a line to the eye, but is followed by a blank, which it then escapes.
+/// A backslash that seems to end a line, but is followed by a space, which it then escapes.
 fn check_backslashes(program: &Program, script: &Script, report: &mut Report) {
     let text = &program.text;
     for (offset, _) in text.match_indices('\\') {
@@ -37,8 +33,8 @@ fn check_backslashes(program: &Program, script: &Script, report: &mut Report) {
         let line = program.line(offset);
         if rest.len() == after.len()
             || text[..offset].ends_with('\\')
-            || inside(&script.quoted, offset)
-            || inside(&script.comments, offset)
+            || in_spans(&script.quoted, offset)
+            || in_spans(&script.comments, offset)
         {
             continue;
         }
@@ -46,20 +42,19 @@ fn check_backslashes(program: &Program, script: &Script, report: &mut Report) {
             report.add(
                 COMMENT,
                 line,
-                "a comment follows the `\\`, so the line is not continued and stray arguments are passed",
-                MOVE_IT,
+                "a comment follows the `\\`, so the line is not continued and extra arguments are passed",
+                MOVE_COMMENT,
             );
         } else if rest.starts_with('\n') && !rest[1..].starts_with('\n') && !rest.trim().is_empty() {
             report.add(
                 BROKEN,
                 line,
-                "a blank follows the `\\`, so the line is not continued",
-                "remove the blanks after it",
+                "a space follows the `\\`, so the line is not continued",
+                "remove the spaces after it",
             );
         } else if !rest.starts_with('\n') && program.line(text.len() - rest.len()) > line {
-            let message =
-                "YAML joins this line to the next with a blank, which the `\\` then glues to the next word";
-            report.add(BROKEN, line, message, "begin the script with `|`, or indent the next line further");
+            let message = "YAML joins this line to the next with a space, which the `\\` then makes part of the next word";
+            report.add(BROKEN, line, message, "start the script with `|`, or indent the next line further");
         }
     }
 }
@@ -76,7 +71,7 @@ fn check_comments(program: &Program, script: &Script, report: &mut Report) {
                 FOLDED,
                 line,
                 message,
-                "begin the script with `|`, or leave an empty line after the comment",
+                "start the script with `|`, or leave an empty line after the comment",
             );
         }
     }
@@ -101,14 +96,14 @@ fn check_commands(container: &Container, program: &Program, script: &Script, rep
                         "this comment ends the command, so `{option}` on line {} is run as a program",
                         command.line
                     );
-                    report.add(COMMENT, program.line(comment), message, MOVE_IT);
+                    report.add(COMMENT, program.line(comment), message, MOVE_COMMENT);
                 }
                 Err(_) => {
                     let fix = "end the line before it with `\\`, and leave no empty line or `;` between them";
                     report.add(
                         BROKEN,
                         command.line,
-                        format!("`{option}` is run as a program, since the command before it has ended"),
+                        format!("`{option}` is run as a program, because the command before it has ended"),
                         fix,
                     );
                 }
@@ -128,7 +123,7 @@ fn check_commands(container: &Container, program: &Program, script: &Script, rep
             if pair[1].text == "\\" && !command.step.args.iter().any(|arg| arg.text.starts_with('#')) {
                 let variable = &program.text[pair[1].word.clone()];
                 let message =
-                    format!("a `\\` in {variable} is followed by a blank, so it is passed as an argument");
+                    format!("a `\\` in {variable} is followed by a space, so it is passed as an argument");
                 report.add(
                     BROKEN,
                     command.line,
@@ -141,7 +136,7 @@ fn check_commands(container: &Container, program: &Program, script: &Script, rep
                 let line =
                     program.text.find(&pair[1].text).map_or(command.line, |offset| program.line(offset));
                 let message = format!(
-                    "inside quotes `#` starts no comment, so `{}` and the words after it are passed as arguments",
+                    "`#` does not start a comment inside quotes, so `{}` and the words after it are passed as arguments",
                     pair[1].text
                 );
                 report.add(COMMENT, line, message, "move the comment out of the quotes, or delete it");

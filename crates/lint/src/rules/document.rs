@@ -6,10 +6,10 @@ use crate::yaml::{Node, Stream};
 
 rules! {
     SYNTAX: Error "yaml-syntax" "The file is not YAML or JSON";
-    DUPLICATE: Error "duplicate-key" "A key is given twice, so one value is lost";
-    KIND: Error "unknown-kind" "`apiVersion` or `kind` is missing or misspelt, or the file holds no object";
+    DUPLICATE: Error "duplicate-key" "A key appears twice, so one value is ignored";
+    KIND: Error "unknown-kind" "`apiVersion` or `kind` is missing or misspelled, or the file contains no object";
     NOT_CHECKED: Note "not-checked" "The object is not a Pod, a Job or a `v2beta1` MPIJob";
-    UNKNOWN_RULE: Warning "unknown-rule" "A `# hpurun: allow` comment names no rule";
+    UNKNOWN_RULE: Warning "unknown-rule" "A `# hpurun: allow` comment names an unknown rule";
 }
 
 const KINDS: [(Kind, &str, &str); 3] = [
@@ -48,20 +48,25 @@ pub fn workloads<'a>(
 fn check_file(stream: &Stream, file: &str, report: &mut Report) {
     if let Some((line, cause)) = &stream.syntax_error {
         let usual =
-            "indent with spaces, line up the keys of one level, and quote text that holds `: ` or ` #`";
+            "indent with spaces, align the keys of one level, and quote text that contains `: ` or ` #`";
         // The parser often notices these only a line or two later.
         let mut nearby = (1..).zip(file.lines()).take(*line).skip(line.saturating_sub(3));
-        let pasted = nearby.find_map(|(number, text)| Some((number, left_by_pasting(text)?)));
+        let pasted = nearby.find_map(|(number, text)| Some((number, paste_mistake(text)?)));
         let (line, fix) = pasted.unwrap_or((*line, usual));
         report.add(SYNTAX, line, format!("this is not valid YAML: {cause}"), fix);
     } else if stream.documents.is_empty() {
-        report.add(KIND, 1, "the file holds no object", "`hpurun manifest` writes one to start from");
+        report.add(
+            KIND,
+            1,
+            "the file contains no Kubernetes object",
+            "`hpurun manifest` generates one that you can edit",
+        );
     }
     for (key, first, later) in &stream.duplicates {
         report.add(
             DUPLICATE,
             *later,
-            format!("`{key}` is already given on line {first}"),
+            format!("`{key}` is already defined on line {first}"),
             "merge the two, or remove one",
         );
     }
@@ -77,14 +82,16 @@ fn check_file(stream: &Stream, file: &str, report: &mut Report) {
 }
 
 /// The fix for what a web page or a chat leaves in a line.
-fn left_by_pasting(line: &str) -> Option<&'static str> {
+fn paste_mistake(line: &str) -> Option<&'static str> {
     let text = line.trim_start_matches(' ');
     if text.starts_with('\u{a0}') || text.contains(":\u{a0}") {
-        Some("this line has no-break spaces, as text from a web page does; type plain ones in their place")
+        Some(
+            "this line has no-break spaces (U+00A0), often copied from a web page; replace them with normal spaces",
+        )
     } else if line.starts_with("```") {
         Some("remove the lines of backticks around the manifest")
     } else if text.starts_with("//") {
-        Some("remove this comment; JSON has none, and YAML's begin with `#`")
+        Some("remove this comment; JSON has no comments, and YAML comments start with `#`")
     } else {
         None
     }
@@ -109,7 +116,8 @@ fn kind(node: &Node, report: &mut Report) -> Option<Kind> {
                 );
             }
             if version != expected {
-                let message = format!("a {name} needs the apiVersion `{expected}`, and this has `{version}`");
+                let message =
+                    format!("a {name} needs the apiVersion `{expected}`, but this one has `{version}`");
                 report.add(
                     KIND,
                     node.line_at("apiVersion"),
@@ -120,16 +128,16 @@ fn kind(node: &Node, report: &mut Report) -> Option<Kind> {
             return Some(kind);
         }
         None if written.is_empty() || version.is_empty() && written != "Kustomization" => {
-            let message = "this is not a Kubernetes object, since it lacks `apiVersion` or `kind`";
+            let message = "this is not a Kubernetes object, because `apiVersion` or `kind` is missing";
             report.add(
                 KIND,
                 node.line,
                 message,
-                "begin with both, as in `apiVersion: batch/v1` and `kind: Job`",
+                "add both, for example `apiVersion: batch/v1` and `kind: Job`",
             );
         }
         None => {
-            let fix = "`kubectl create --dry-run=server -f FILE` has the cluster check it";
+            let fix = "check it on the cluster with `kubectl create --dry-run=server -f FILE`";
             report.add(
                 NOT_CHECKED,
                 node.line_at("kind"),

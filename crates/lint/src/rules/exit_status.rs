@@ -10,21 +10,21 @@ rules! {
     LOST: Error "lost-exit-status" "The job reports success after its training has failed";
 }
 
-/// Commands that tidy up or wait, and so cannot be the job's purpose.
-const AFTERTHOUGHTS: [&str; 20] = [
+/// Commands that clean up or wait, and so cannot be the job's purpose.
+const CLEANUP_COMMANDS: [&str; 20] = [
     "", "echo", "printf", "sleep", "tail", "cat", "ls", "date", "cp", "mv", "rm", "rsync", "tar", "chmod",
     "chown", "tee", "true", "exit", "wait", "hl-smi",
 ];
 /// Following one failure takes a pass over the script, so a script of many trainings is sampled from its end.
 const MAX_FOLLOWED: usize = 20;
 
-/// Where a failure has got to, at the end of a statement.
+/// What has happened to a failure by the end of a statement.
 #[derive(Clone, Copy)]
-enum Fate<'a> {
+enum Outcome<'a> {
     /// It is the statement's status. `set -e` ignores that of all but the last part of an `&&` list.
-    Carried { stops_under_errexit: bool },
+    Propagated { stops_under_errexit: bool },
     /// The script ends with it or looks at it.
-    Noticed,
+    Handled,
     /// This statement's status has taken its place.
     Replaced(&'a Statement, Cause),
 }
@@ -43,10 +43,10 @@ pub fn check(workload: &Workload, report: &mut Report) {
     {
         let Some(program) = container.program else { continue };
         let Ok(script) = &program.script else { continue };
-        let followed = purposes(&container.commands).into_iter().rev().take(MAX_FOLLOWED);
+        let followed = main_commands(&container.commands).into_iter().rev().take(MAX_FOLLOWED);
         let losses: Vec<_> = followed
             .map(|work| match follow(&script.statements, &work.step) {
-                Fate::Replaced(by, cause) if !is_looked_at(script, &work.step) => Some((work, by, cause)),
+                Outcome::Replaced(by, cause) if !is_checked(script, &work.step) => Some((work, by, cause)),
                 _ => None,
             })
             .collect();
@@ -60,19 +60,19 @@ pub fn check(workload: &Workload, report: &mut Report) {
         let name = program.text[by.span.start..].split([' ', '\n', ';']).next().unwrap_or_default();
         let (how, fix) = match cause {
             Cause::Later => (
-                format!("`{name}` runs afterwards and its status counts"),
-                "begin the script with `set -e`, or make that command the last",
+                format!("`{name}` runs later and sets the exit code"),
+                "start the script with `set -e`, or make the training the last command",
             ),
             Cause::Pipe => (
-                format!("a pipeline has the status of its last part, `{name}`"),
-                "run the script with bash, and begin it with `set -eo pipefail`",
+                format!("a pipeline returns the exit code of its last command, `{name}`"),
+                "run the script with bash, and start it with `set -eo pipefail`",
             ),
             Cause::Fallback => (
                 format!("`|| {name}` turns a failure into success"),
                 "remove it, or write `|| { ...; exit 1; }`",
             ),
             Cause::Background => (
-                "it runs in the background and its status is never collected".into(),
+                "it runs in the background and its exit code is never checked".into(),
                 "remove the `&`, or end with `wait $!`",
             ),
         };
@@ -86,26 +86,25 @@ pub fn check(workload: &Workload, report: &mut Report) {
 }
 
 /// The commands whose failure should be the job's.
-fn purposes<'c, 'a>(commands: &'c [Command<'a>]) -> Vec<&'c Command<'a>> {
+fn main_commands<'c, 'a>(commands: &'c [Command<'a>]) -> Vec<&'c Command<'a>> {
     let mut found = Vec::new();
-    let (mut only_afterthoughts, mut most_after) = (true, Activity::Chore);
+    let (mut only_cleanup, mut most_after) = (true, Activity::Utility);
     for command in
         commands.iter().rev().filter(|command| !command.step.in_function && !command.step.substituted)
     {
-        let is_purpose = match command.activity {
+        let is_main = match command.activity {
             Activity::Training => true,
-            Activity::Parallel => matches!(most_after, Activity::Chore | Activity::Compute),
-            Activity::Compute => only_afterthoughts && !command.step.statement.background,
+            Activity::Parallel => matches!(most_after, Activity::Utility | Activity::Compute),
+            Activity::Compute => only_cleanup && !command.step.statement.background,
             _ => false,
         };
-        if is_purpose && !command.step.args.iter().any(|arg| arg.text == "--help" || arg.text == "--version")
-        {
+        if is_main && !command.step.args.iter().any(|arg| arg.text == "--help" || arg.text == "--version") {
             found.push(command);
         }
-        only_afterthoughts &= AFTERTHOUGHTS.contains(&command.step.name());
+        only_cleanup &= CLEANUP_COMMANDS.contains(&command.step.name());
         most_after = most_after.max(command.activity);
     }
-    // A program with a name that says nothing is the purpose only for want of a better one.
+    // A program with a name that says nothing is the purpose only if there is no better candidate.
     if found.iter().any(|command| command.activity == Activity::Training) {
         found.retain(|command| command.activity > Activity::Compute);
     }
@@ -113,8 +112,8 @@ fn purposes<'c, 'a>(commands: &'c [Command<'a>]) -> Vec<&'c Command<'a>> {
     found
 }
 
-/// Whether the script has any means of failing on account of the work. If so, it is trusted to use them.
-fn is_looked_at(script: &Script, work: &Step) -> bool {
+/// Whether the script can fail because of the training. If so, it is assumed to do that correctly.
+fn is_checked(script: &Script, work: &Step) -> bool {
     let all: Vec<&Statement> = script.statements.iter().flat_map(Statement::descendants).collect();
     let can_fail = |statement: &Statement| {
         statement.command().is_some_and(|command| match command.literal(0) {
@@ -159,75 +158,77 @@ fn position<'a>(statements: impl IntoIterator<Item = &'a Statement>, work: &Step
     })
 }
 
-/// `exit` and `exit $?` hand on the status before them, and `is_looked_at` has dealt with all but `exit 0`.
+/// `exit` and `exit $?` pass on the status before them, and `is_checked` has dealt with all but `exit 0`.
 fn passes_status_on(statement: &Statement) -> bool {
     statement
         .command()
         .is_some_and(|command| command.literal(0) == Some("exit") && command.literal(1) != Some("0"))
 }
 
-fn follow<'a>(block: &'a [Statement], work: &Step) -> Fate<'a> {
-    let Some(index) = position(block, work) else { return Fate::Noticed };
+fn follow<'a>(block: &'a [Statement], work: &Step) -> Outcome<'a> {
+    let Some(index) = position(block, work) else { return Outcome::Handled };
     let later = &block[index + 1..];
     match follow_into(&block[index], work) {
-        _ if block[index].background => Fate::Replaced(&block[index], Cause::Background),
-        Fate::Carried { stops_under_errexit: true } if work.errexit => Fate::Noticed,
-        Fate::Carried { .. } if later.first().is_some_and(passes_status_on) => Fate::Noticed,
-        carried @ Fate::Carried { .. } => later
+        _ if block[index].background => Outcome::Replaced(&block[index], Cause::Background),
+        Outcome::Propagated { stops_under_errexit: true } if work.errexit => Outcome::Handled,
+        Outcome::Propagated { .. } if later.first().is_some_and(passes_status_on) => Outcome::Handled,
+        carried @ Outcome::Propagated { .. } => later
             .iter()
             .rfind(|statement| !passes_status_on(statement))
-            .map_or(carried, |last| Fate::Replaced(last, Cause::Later)),
+            .map_or(carried, |last| Outcome::Replaced(last, Cause::Later)),
         settled => settled,
     }
 }
 
-fn follow_into<'a>(statement: &'a Statement, work: &Step) -> Fate<'a> {
-    let carried = Fate::Carried { stops_under_errexit: true };
+fn follow_into<'a>(statement: &'a Statement, work: &Step) -> Outcome<'a> {
+    let carried = Outcome::Propagated { stops_under_errexit: true };
     match &statement.kind {
-        Kind::Command(command) if command.literal(0) == Some("exec") => Fate::Noticed,
+        Kind::Command(command) if command.literal(0) == Some("exec") => Outcome::Handled,
         Kind::Command(_) => carried,
         Kind::Pipeline(parts) => match (position(parts, work), parts.last()) {
             (Some(index), Some(last)) if index + 1 < parts.len() && !work.pipefail => {
-                Fate::Replaced(last, Cause::Pipe)
+                Outcome::Replaced(last, Cause::Pipe)
             }
             (Some(index), _) => follow_into(&parts[index], work),
-            _ => Fate::Noticed,
+            _ => Outcome::Handled,
         },
         Kind::List(members) => {
             let Some(index) = position(members.iter().map(|(_, member)| member), work) else {
-                return Fate::Noticed;
+                return Outcome::Handled;
             };
             let fallback =
                 members[index + 1..].iter().find(|(join, _)| *join == Join::Or).map(|(_, member)| member);
             let retries = |fallback: &Statement| {
                 fallback.descendants().into_iter().any(|inner| match &inner.kind {
                     Kind::Command(command) => {
-                        command.literal(0).is_none_or(|name| !AFTERTHOUGHTS.contains(&name) && name != ":")
+                        command.literal(0).is_none_or(|name| !CLEANUP_COMMANDS.contains(&name) && name != ":")
                     }
                     Kind::Group(_) | Kind::Subshell(_) => false,
                     _ => true,
                 })
             };
             match (follow_into(&members[index].1, work), fallback) {
-                (Fate::Carried { .. }, Some(fallback)) if passes_status_on(fallback) || retries(fallback) => {
-                    Fate::Noticed
+                (Outcome::Propagated { .. }, Some(fallback))
+                    if passes_status_on(fallback) || retries(fallback) =>
+                {
+                    Outcome::Handled
                 }
-                (Fate::Carried { .. }, Some(fallback)) => Fate::Replaced(fallback, Cause::Fallback),
-                (Fate::Carried { .. }, None) if index + 1 < members.len() => {
-                    Fate::Carried { stops_under_errexit: false }
+                (Outcome::Propagated { .. }, Some(fallback)) => Outcome::Replaced(fallback, Cause::Fallback),
+                (Outcome::Propagated { .. }, None) if index + 1 < members.len() => {
+                    Outcome::Propagated { stops_under_errexit: false }
                 }
                 (fate, _) => fate,
             }
         }
         Kind::Group(body) | Kind::Loop { body, .. } => follow(body, work),
         Kind::Subshell(body) => match follow(body, work) {
-            replaced @ Fate::Replaced(..) => replaced,
+            replaced @ Outcome::Replaced(..) => replaced,
             _ => carried,
         },
         Kind::Choice { branches, .. } => branches
             .iter()
             .find(|branch| position(*branch, work).is_some())
-            .map_or(Fate::Noticed, |branch| follow(branch, work)),
-        Kind::Test | Kind::Not(_) | Kind::Function { .. } => Fate::Noticed,
+            .map_or(Outcome::Handled, |branch| follow(branch, work)),
+        Kind::Test | Kind::Not(_) | Kind::Function { .. } => Outcome::Handled,
     }
 }

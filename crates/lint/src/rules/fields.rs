@@ -1,4 +1,4 @@
-//! Field names, types and values, held against the Kubernetes API's own types.
+//! Field names, types and values, checked against the Kubernetes API's own types.
 //!
 //! The tree is fed to k8s-openapi's `Deserialize`, which says at each step what it expects. A mismatch is
 //! reported and replaced by an empty value, so that one pass finds them all.
@@ -6,6 +6,7 @@
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 
+use hpurun_job::parse_quantity;
 use k8s_openapi::api::batch::v1::JobSpec;
 use k8s_openapi::api::core::v1::{PodSpec, PodTemplateSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
@@ -16,14 +17,13 @@ use serde::de::{Deserializer, IgnoredAny, IntoDeserializer, Visitor};
 use crate::report::{Report, nearest, rules};
 use crate::workload::{Kind, Workload};
 use crate::yaml::{Meaning, Node, Value};
-use hpurun_job::parse_quantity;
 
 rules! {
-    UNKNOWN: Error "unknown-field" "A field is misspelt, or indented under the wrong parent";
-    MISSING: Error "missing-field" "A required field is absent";
-    TYPE: Error "wrong-type" "A value has the wrong type, such as a number where text is needed";
+    UNKNOWN: Error "unknown-field" "A field is misspelled, or indented under the wrong parent";
+    MISSING: Error "missing-field" "A required field is missing";
+    TYPE: Error "wrong-type" "A value has the wrong type, such as a number where a string is needed";
     VALUE: Error "bad-value" "A value is not one of the field's choices, or a count is negative";
-    QUANTITY: Error "bad-quantity" "An amount such as `32GB` is not a Kubernetes quantity, or its unit is a slip";
+    QUANTITY: Error "bad-quantity" "An amount such as `32GB` is not a Kubernetes quantity, or has the wrong unit";
 }
 
 const REQUIRED: [(&str, &[&str]); 12] = [
@@ -159,9 +159,9 @@ impl<'a> Field<'a, '_, '_> {
             (Value::Map(_), _) => "`key: value` pairs".into(),
             (_, Some(Meaning::Bool)) => format!("`{}`, which YAML reads as true or false", self.node.text()),
             (_, Some(Meaning::Number(_))) => format!("the number {}", self.node.text()),
-            _ => "text".to_owned(),
+            _ => "a string".to_owned(),
         };
-        self.add(TYPE, format!("`{}` takes {wanted}, and has {found}", self.key), fix.into());
+        self.add(TYPE, format!("`{}` must be {wanted}, but is {found}", self.key), fix.into());
     }
 
     fn expect_map(self) {
@@ -176,9 +176,9 @@ impl<'a> Field<'a, '_, '_> {
         let problem = match parse_quantity(text) {
             None => "is not a quantity",
             Some(amount) if amount < 0.0 => "is negative",
-            Some(_) if bytes && text.ends_with('m') && amount_is_slip(text) => "means thousandths of a byte",
+            Some(_) if bytes && text.ends_with('m') && is_unit_typo(text) => "means thousandths of a byte",
             Some(amount) if key == "memory" && amount > 0.0 && amount < 1e6 => {
-                "is too few bytes to start anything"
+                "is in bytes, which is too little to start a container"
             }
             Some(_) => return,
         };
@@ -214,7 +214,7 @@ impl<'a> Field<'a, '_, '_> {
             {
                 field.add(
                     VALUE,
-                    format!("`{key}` cannot be `{value}`"),
+                    format!("`{key}` has the invalid value `{value}`"),
                     format!("write one of {}", choices.join(", ")),
                 );
             }
@@ -232,7 +232,7 @@ impl<'a> Field<'a, '_, '_> {
             if self.node.get(key).is_none_or(empty) {
                 self.add(
                     MISSING,
-                    format!("`{}` lacks `{key}`", self.key),
+                    format!("`{}` is missing the required field `{key}`", self.key),
                     format!("add `{key}`, or check its indentation"),
                 );
             }
@@ -240,8 +240,8 @@ impl<'a> Field<'a, '_, '_> {
     }
 }
 
-/// Kubernetes itself prints `1.2Gi` as `1288490188800m`, so only small amounts are slips for `Mi`.
-fn amount_is_slip(text: &str) -> bool {
+/// Kubernetes itself prints `1.2Gi` as `1288490188800m`, so only small amounts are typos for `Mi`.
+fn is_unit_typo(text: &str) -> bool {
     parse_quantity(text).is_some_and(|bytes| bytes < 1e4)
 }
 
@@ -269,7 +269,7 @@ impl<'de> Deserializer<'de> for Field<'_, '_, '_> {
     }
 
     fn deserialize_string<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
-        self.expect(self.meaning() == Some(Meaning::Text), "text", "put the whole value in quotes");
+        self.expect(self.meaning() == Some(Meaning::Text), "a string", "put the whole value in quotes");
         visitor.visit_str(self.node.text())
     }
 
@@ -300,7 +300,7 @@ impl<'de> Deserializer<'de> for Field<'_, '_, '_> {
     }
 
     fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
-        let fix = "begin each item with `- `, or write the items as [first, second]";
+        let fix = "start each item with `- `, or write the items as [first, second]";
         self.expect(matches!(*self.node.value, Value::List(_)), "a list", fix);
         visitor.visit_seq(SeqDeserializer::new(self.node.items().iter().map(|node| Self { node, ..self })))
     }

@@ -1,14 +1,14 @@
-//! What ends a job, and what starts it again.
+//! Time limits, retry limits and restart policies.
 
 use crate::activity::Activity;
 use crate::report::{Report, rules};
 use crate::workload::{Kind, Workload};
 
 rules! {
-    TIME: Warning "no-time-limit" "Nothing ends a job that hangs";
-    RETRY: Warning "no-retry-limit" "A failed Job or MPIJob is run six more times";
-    POLICY: Error "restart-policy" "A Job's Pod lacks `restartPolicy: Never` or `OnFailure`";
-    FOR_EVER: Warning "restarts-for-ever" "A plain Pod starts its finished or failed training again and again";
+    TIME: Warning "no-time-limit" "The job has no time limit, so it never ends if it hangs";
+    RETRY: Warning "no-retry-limit" "A Job or MPIJob has no `backoffLimit`, so it is retried six times";
+    POLICY: Error "restart-policy" "A Job's Pod does not set `restartPolicy: Never` or `OnFailure`";
+    FOREVER: Warning "restarts-for-ever" "A bare Pod restarts its finished or failed training forever";
 }
 
 pub fn check(workload: &Workload, report: &mut Report) {
@@ -17,7 +17,7 @@ pub fn check(workload: &Workload, report: &mut Report) {
     let policy = if workload.kind == Kind::MpiJob { "spec.runPolicy" } else { "spec" };
     let has = |field: &str| root.at(policy).and_then(|policy| policy.get(field)).is_some();
     if !has("activeDeadlineSeconds") && pod.spec.get("activeDeadlineSeconds").is_none() {
-        let cost = if workload.cards() > 0 { "keeps its cards" } else { "runs" };
+        let cost = if workload.cards() > 0 { "keeps its cards" } else { "keeps running" };
         let message = format!("there is no time limit, so a job that hangs {cost} until it is deleted");
         report.add(
             TIME,
@@ -27,7 +27,7 @@ pub fn check(workload: &Workload, report: &mut Report) {
         );
     }
     if workload.kind != Kind::Pod && !has("backoffLimit") && !has("backoffLimitPerIndex") {
-        let message = "there is no retry limit, so a failed job is started six more times";
+        let message = "there is no retry limit, so a failed job is retried six times";
         report.add(
             RETRY,
             root.line_at(policy),
@@ -35,7 +35,8 @@ pub fn check(workload: &Workload, report: &mut Report) {
             format!("put `backoffLimit: 0` under `{policy}`, or more if the training resumes"),
         );
     }
-    let (line, fix) = (pod.spec.line_at("restartPolicy"), "write `restartPolicy: Never` beside `containers`");
+    let (line, fix) =
+        (pod.spec.line_at("restartPolicy"), "write `restartPolicy: Never` next to `containers`");
     match (workload.kind, pod.spec.text_at("restartPolicy")) {
         (Kind::Job, "" | "Always") => report.add(
             POLICY,
@@ -44,7 +45,7 @@ pub fn check(workload: &Workload, report: &mut Report) {
             fix,
         ),
         (Kind::Pod, "" | "Always" | "OnFailure") if workload.activity() >= Activity::Parallel => {
-            report.add(FOR_EVER, line, "the Pod starts its training again without limit", fix);
+            report.add(FOREVER, line, "the Pod restarts its training forever", fix);
         }
         _ => {}
     }

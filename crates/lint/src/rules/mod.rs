@@ -4,6 +4,7 @@ mod continuation;
 mod document;
 mod exit_status;
 mod fields;
+mod idle_time;
 mod limits;
 mod mode;
 mod mounts;
@@ -18,7 +19,6 @@ mod shell;
 mod sshd;
 mod training_memory;
 mod variables;
-mod waste;
 
 use hpurun_job::Site;
 
@@ -44,7 +44,7 @@ const FAMILIES: [Family; 18] = [
     (continuation::RULES, continuation::check),
     (variables::RULES, variables::check),
     (exit_status::RULES, exit_status::check),
-    (waste::RULES, waste::check),
+    (idle_time::RULES, idle_time::check),
     (release::RULES, release::check),
     (mode::RULES, mode::check),
 ];

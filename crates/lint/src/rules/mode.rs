@@ -8,7 +8,7 @@ use crate::report::{Report, rules};
 use crate::workload::{Command, Role, Workload};
 
 rules! {
-    MODE: Warning "execution-mode" "`PT_HPU_LAZY_MODE` is left to a default that changed in 1.21, or does not reach the ranks";
+    MODE: Warning "execution-mode" "`PT_HPU_LAZY_MODE` is not set (its default changed in 1.21), or does not reach the ranks";
 }
 
 const VARIABLE: &str = "PT_HPU_LAZY_MODE";
@@ -57,7 +57,7 @@ pub fn check(workload: &Workload, report: &mut Report) {
             );
         } else if !container.sets(VARIABLE) {
             let message = format!(
-                "the execution mode is left to the image: lazy before release {EAGER_BY_DEFAULT}, and eager from it on"
+                "{VARIABLE} is not set, so the image's default applies: lazy mode before release {EAGER_BY_DEFAULT}, eager mode since then"
             );
             let how = if over_ssh {
                 format!("add `-x {VARIABLE}=1` (lazy) or `=0` (eager) to mpirun")

@@ -10,10 +10,10 @@ use crate::workload::{Pod, Role, Workload};
 use crate::yaml::Node;
 
 rules! {
-    BAD: Error "bad-mount" "A mount names no volume or repeats a path, or a host path is not absolute";
-    UNUSED: Warning "unused-volume" "No container mounts a volume";
+    BAD: Error "bad-mount" "A mount names an unknown volume or repeats a path, or a host path is not absolute";
+    UNUSED: Warning "unused-volume" "A volume is not mounted by any container";
     MISMATCH: Warning "volume-mismatch" "One volume name has different host paths on launcher and worker";
-    WORKER: Error "missing-worker-mount" "The ranks' program lies on a volume that only the launcher mounts";
+    WORKER: Error "missing-worker-mount" "The ranks' program is on a volume that only the launcher mounts";
 }
 
 pub fn check(workload: &Workload, report: &mut Report) {
@@ -64,7 +64,7 @@ fn check_pod(pod: &Pod, report: &mut Report) {
             report.add(UNUSED, volume.line, format!("the volume `{name}` is not mounted"), fix);
         }
         if !path.is_empty() && !path.starts_with('/') {
-            let fix = "write it from `/`; Kubernetes expands neither `~` nor variables here";
+            let fix = "start it with `/`; Kubernetes does not expand `~` or variables here";
             report.add(
                 BAD,
                 volume.line_at("hostPath.path"),

@@ -8,7 +8,7 @@ rules! {
     REPLICAS: Error "bad-replicas" "An MPIJob has no workers under `Worker`, or not exactly one launcher";
     KEPT: Warning "workers-kept" "Workers keep their cards after the job has ended";
     LAUNCHER_CARDS: Warning "launcher-cards" "The launcher holds cards that no rank uses";
-    NEWER: Note "newer-operator" "A field needs a later MPI Operator than 0.3";
+    NEWER: Note "newer-operator" "A field needs an MPI Operator newer than 0.3";
 }
 
 const NEWER_FIELDS: [(&str, &str); 4] = [
@@ -30,7 +30,7 @@ pub fn check(workload: &Workload, report: &mut Report) {
         let line = role.line_at("replicas");
         match (name.as_str(), role.count_at("replicas")) {
             ("Launcher", Some(0 | 2..)) => {
-                report.add(REPLICAS, line, "an MPIJob has exactly one launcher", "write `replicas: 1`")
+                report.add(REPLICAS, line, "an MPIJob must have exactly one launcher", "write `replicas: 1`")
             }
             ("Worker", _) if matches!(role.text_at("replicas"), "" | "0") => {
                 report.add(
@@ -60,7 +60,7 @@ pub fn check(workload: &Workload, report: &mut Report) {
     if let Some(worker) = workload.pod(Role::Worker) {
         if matches!(root.text_at("spec.runPolicy.cleanPodPolicy"), "" | "None") {
             let held = if worker.cards > 0 { "and keep their cards " } else { "" };
-            let message = format!("the workers stay up {held}after the job has ended");
+            let message = format!("the workers keep running {held}after the job has ended");
             report.add(
                 KEPT,
                 root.line_at("spec.runPolicy.cleanPodPolicy"),
@@ -87,7 +87,7 @@ pub fn check(workload: &Workload, report: &mut Report) {
     for (path, release) in NEWER_FIELDS {
         if let Some(field) = root.at(path) {
             let message =
-                format!("`{path}` needs MPI Operator {release}; an earlier one rejects or drops it");
+                format!("`{path}` needs MPI Operator {release}; older versions reject or ignore it");
             report.add(
                 NEWER,
                 field.line,

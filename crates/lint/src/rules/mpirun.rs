@@ -6,9 +6,9 @@ use crate::report::{Report, rules};
 use crate::workload::{Container, Pod, Role, Workload};
 
 rules! {
-    VERSION: Error "open-mpi-version" "mpirun is called in a way that the image's Open MPI rejects or misreads";
+    VERSION: Error "open-mpi-version" "mpirun is called in a way that the image's Open MPI rejects or interprets differently";
     ROOT: Warning "mpirun-as-root" "mpirun runs as root without `--allow-run-as-root`";
-    CORES: Warning "hard-coded-cores" "The cores for each rank are fixed, though nodes differ";
+    CORES: Warning "hard-coded-cores" "The number of cores per rank is hard-coded, but nodes differ";
 }
 
 pub fn check(workload: &Workload, report: &mut Report) {
@@ -76,8 +76,7 @@ pub fn check(workload: &Workload, report: &mut Report) {
                 }
             }
             if refuses_root && !mpirun.has(&["allow-run-as-root"]) {
-                let message =
-                    "the image runs as root unless the cluster sets another user, and mpirun refuses to";
+                let message = "the image runs as root unless the cluster sets another user, and mpirun refuses to run as root";
                 report.add(ROOT, command.line, message, "add `--allow-run-as-root`");
             }
         }

@@ -2,16 +2,17 @@
 
 use std::collections::HashSet;
 
+use hpurun_job::{MAX_LABEL_LENGTH as LABEL, is_dns_label};
+
 use crate::report::{Report, rules};
 use crate::workload::{Kind, Role, Workload};
 use crate::yaml::Node;
 
 rules! {
     BAD: Error "bad-name" "A name is missing or invalid, or too long for the names derived from it";
-    REPEATED: Error "duplicate-name" "Two containers or two volumes of a Pod have one name";
+    REPEATED: Error "duplicate-name" "Two containers or two volumes of a Pod have the same name";
 }
 
-const LABEL: usize = 63;
 const SUBDOMAIN: usize = 253;
 
 pub fn check(workload: &Workload, report: &mut Report) {
@@ -25,9 +26,14 @@ pub fn check(workload: &Workload, report: &mut Report) {
     }
     check_name(root.at("metadata.namespace"), LABEL, report);
     for (key, value) in root.at("metadata.labels").map_or(&[][..], Node::entries) {
-        if !value.text().is_empty() && !is_word(value.text(), LABEL, |c| c.is_ascii_alphanumeric(), "-_.") {
+        if !value.text().is_empty() && !is_label_value(value.text()) {
             let fix = "use at most 63 letters, digits, `-`, `_` and `.`, or make it an annotation";
-            report.add(BAD, value.line, format!("the label `{key}` cannot be `{}`", value.text()), fix);
+            report.add(
+                BAD,
+                value.line,
+                format!("the label `{key}` has the invalid value `{}`", value.text()),
+                fix,
+            );
         }
     }
     for pod in &workload.pods {
@@ -64,16 +70,16 @@ fn check_job_name(workload: &Workload, name: &Node, report: &mut Report) {
         }
         (Kind::Job, _) => String::new(),
     };
-    let (text, most) = (name.text(), LABEL - suffix.len());
-    if text.len() > most {
+    let (text, max_length) = (name.text(), LABEL - suffix.len());
+    if text.len() > max_length {
         let message =
             format!("`{text}{suffix}` is derived from the name, and is longer than {LABEL} characters");
-        report.add(BAD, name.line, message, format!("shorten the name to {most} characters"));
+        report.add(BAD, name.line, message, format!("shorten the name to {max_length} characters"));
     } else if workload.kind == Kind::MpiJob && text.starts_with(|c: char| c.is_ascii_digit()) {
         report.add(
             BAD,
             name.line,
-            "an MPIJob's name must begin with a letter",
+            "an MPIJob's name must start with a letter",
             format!("write `job-{text}`"),
         );
     } else {
@@ -81,27 +87,27 @@ fn check_job_name(workload: &Workload, name: &Node, report: &mut Report) {
     }
 }
 
-fn check_name(name: Option<&Node>, most: usize, report: &mut Report) {
+fn check_name(name: Option<&Node>, max_length: usize, report: &mut Report) {
     let Some(name) = name.filter(|name| !name.text().is_empty()) else { return };
     let plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
     let text = name.text();
-    let parts = if most == SUBDOMAIN { text.split('.').collect() } else { vec![text] };
+    let parts = if max_length == SUBDOMAIN { text.split('.').collect() } else { vec![text] };
+    let is_valid = |part: &&str| {
+        part.starts_with(plain) && part.ends_with(plain) && part.chars().all(|c| plain(c) || c == '-')
+    };
     // A placeholder has a finding of its own.
-    if (text.len() > most || !parts.iter().all(|part| is_word(part, most, plain, "-")))
+    if (text.len() > max_length || !parts.iter().all(is_valid))
         && super::placeholder::in_field(text).is_none()
     {
-        let tidy: String = text.to_lowercase().replace(|c| !plain(c), "-").chars().take(most).collect();
+        let tidy: String = text.to_lowercase().replace(|c| !plain(c), "-").chars().take(max_length).collect();
         let fix = format!(
-            "use at most {most} lower-case letters, digits and inner `-`, as in `{}`",
+            "use at most {max_length} lowercase letters, digits and `-` (not first or last), for example `{}`",
             tidy.trim_matches('-')
         );
         report.add(BAD, name.line, format!("`{text}` is not a valid name"), fix);
     }
 }
 
-fn is_word(text: &str, most: usize, plain: impl Fn(char) -> bool + Copy, inner: &str) -> bool {
-    text.len() <= most
-        && text.starts_with(plain)
-        && text.ends_with(plain)
-        && text.chars().all(|c| plain(c) || inner.contains(c))
+fn is_label_value(text: &str) -> bool {
+    is_dns_label(&text.to_ascii_lowercase().replace(['_', '.'], "-"))
 }

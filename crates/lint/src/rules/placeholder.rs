@@ -1,11 +1,11 @@
-//! A stand-in for the user's name, left in from an example.
+//! A placeholder for the user's name, copied from an example.
 
 use crate::report::{Report, rules};
 use crate::workload::Workload;
 use crate::yaml::Node;
 
 rules! {
-    PLACEHOLDER: Error "placeholder" "A stand-in such as `yourusername` is left in the namespace, the service account or a host path";
+    PLACEHOLDER: Error "placeholder" "A placeholder such as `yourusername` is left in the namespace, the service account or a host path";
 }
 
 /// Compared in lower case, longer forms first.
@@ -60,7 +60,7 @@ pub fn check(workload: &Workload, report: &mut Report) {
         let places =
             workload.root.scalars().into_iter().map(Node::text).map(|text| text.matches(placeholder).count());
         let message = format!(
-            "`{placeholder}` stands in for your user name, in {}",
+            "`{placeholder}` is a placeholder for your user name, and appears in {}",
             hpurun_core::counted(places.sum::<usize>(), "place")
         );
         report.add(

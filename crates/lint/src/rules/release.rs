@@ -7,7 +7,7 @@ use crate::report::{Report, rules};
 use crate::workload::{Command, Role, Workload};
 
 rules! {
-    CODE: Warning "release-mismatch" "Intel's model code is fetched for another Gaudi release than the image's";
+    CODE: Warning "release-mismatch" "Intel's model code is fetched for a different Gaudi release than the image's";
     IMAGES: Warning "image-mismatch" "Launcher and workers have images of different Gaudi releases";
 }
 
@@ -18,7 +18,7 @@ pub fn check(workload: &Workload, report: &mut Report) {
             container.program.is_some_and(|program| program.text.to_lowercase().contains("habanaai/"));
         for command in &container.commands {
             if let Some(code) = fetched(command, from_intel).filter(|code| *code != image) {
-                let message = format!("this code is for Gaudi release {code}, and the image has {image}");
+                let message = format!("this code is for Gaudi release {code}, but the image has {image}");
                 report.add(
                     CODE,
                     command.line,
@@ -37,8 +37,13 @@ pub fn check(workload: &Workload, report: &mut Report) {
     if let Some(((launcher, _), (worker, line))) = image(Role::Launcher).zip(image(Role::Worker))
         && launcher != worker
     {
-        let message = format!("the workers have Gaudi release {worker}, and the launcher has {launcher}");
-        report.add(IMAGES, line, message, "use one image for both, so that their MPI and libraries agree");
+        let message = format!("the workers have Gaudi release {worker}, but the launcher has {launcher}");
+        report.add(
+            IMAGES,
+            line,
+            message,
+            "use one image for both, so that their MPI and library versions match",
+        );
     }
 }
 

@@ -1,18 +1,17 @@
 //! Requests against limits, and against the site's nodes.
 
-use hpurun_job::Bytes;
+use hpurun_job::{Bytes, parse_quantity};
 
 use crate::report::{Report, nearest, rules};
 use crate::workload::{Container, GAUDI, Pod, Workload};
 use crate::yaml::Node;
-use hpurun_job::parse_quantity;
 
 rules! {
-    REQUEST: Error "request-limit" "A request exceeds its limit, or cards or huge pages are not whole and equal in both";
-    UNKNOWN: Error "unknown-resource" "A resource's name is misspelt";
-    FOREIGN: Warning "foreign-resource" "The Pod asks for a make of card that the site profile does not have";
-    TOO_LARGE: Error "exceeds-node" "The Pod asks for more cards, CPUs or memory than any node of the site has";
-    SHARE: Warning "card-share" "A Gaudi Pod has 3, 5, 6 or 7 cards, or a job of several nodes takes only part of each";
+    REQUEST: Error "request-limit" "A request exceeds its limit, or cards or huge pages are fractional or differ between the two";
+    UNKNOWN: Error "unknown-resource" "A resource's name is misspelled";
+    FOREIGN: Warning "foreign-resource" "The Pod requests a type of card that the site profile does not have";
+    TOO_LARGE: Error "exceeds-node" "The Pod requests more cards, CPUs or memory than any node of the site has";
+    SHARE: Warning "card-share" "A Gaudi Pod has 3, 5, 6 or 7 cards, or a multi-node job uses only part of each node";
 }
 
 const STANDARD: [&str; 5] = ["cpu", "memory", "ephemeral-storage", "hugepages-2Mi", "hugepages-1Gi"];
@@ -45,7 +44,7 @@ fn check_names(workload: &Workload, container: &Container, report: &mut Report) 
         }
         if [GAUDI, "habana.ai/goya", "nvidia.com/gpu", "amd.com/gpu"].contains(&name.as_str()) {
             let message = format!(
-                "the cards of {} are `{cards}`, so a Pod that asks for `{name}` may wait for ever",
+                "the cards of {} are `{cards}`, so a Pod that requests `{name}` may stay Pending",
                 workload.site.name
             );
             let line = container.resource(name).unwrap_or(node).line;
@@ -53,7 +52,7 @@ fn check_names(workload: &Workload, container: &Container, report: &mut Report) 
                 FOREIGN,
                 line,
                 message,
-                format!("ask for `{cards}`, or name the right profile with --site"),
+                format!("request `{cards}`, or choose the right site profile with --site"),
             );
             continue;
         }
@@ -88,7 +87,7 @@ fn check_pairs(container: &Container, report: &mut Report) {
             _ => continue,
         };
         let message = format!("the request `{name}: {}` {problem}", request.text());
-        report.add(REQUEST, request.line, message, "give the same amount under `requests` and `limits`");
+        report.add(REQUEST, request.line, message, "set the same amount under `requests` and `limits`");
     }
     for (name, limit) in section(container, "limits") {
         let (text, amount) = (limit.text(), parse_quantity(limit.text()).unwrap_or(0.0));
@@ -97,7 +96,7 @@ fn check_pairs(container: &Container, report: &mut Report) {
                 REQUEST,
                 limit.line,
                 format!("`{name}: {text}` is not a whole number"),
-                "ask for whole cards",
+                "request a whole number of cards",
             );
         } else if name == "hugepages-2Mi" && amount % TWO_MIB != 0.0 {
             let fix = format!("write {}Mi", (amount / TWO_MIB).ceil() * 2.0);
@@ -108,7 +107,7 @@ fn check_pairs(container: &Container, report: &mut Report) {
             report.add(
                 REQUEST,
                 limit.line,
-                "huge pages can be asked for only together with `cpu` or `memory`",
+                "huge pages can be requested only together with `cpu` or `memory`",
                 "add a `memory` limit",
             );
         }
@@ -142,12 +141,12 @@ fn check_fit(workload: &Workload, pod: &Pod, report: &mut Report) {
     for (name, most, advised) in sizes {
         if running().filter_map(|container| container.amount(name)).sum::<f64>() > most {
             let message =
-                format!("no node of {} has this much `{name}`, so the Pod would wait for ever", site.name);
+                format!("no node of {} has this much `{name}`, so the Pod would stay Pending", site.name);
             report.add(
                 TOO_LARGE,
                 line_of(name).unwrap_or(pod.spec.line),
                 message,
-                format!("ask for at most {advised}"),
+                format!("request at most {advised}"),
             );
         }
     }
@@ -156,23 +155,23 @@ fn check_fit(workload: &Workload, pod: &Pod, report: &mut Report) {
     let shares: Vec<String> = site.cards.shares.iter().map(u32::to_string).collect();
     if pod.cards > per_node {
         let message =
-            format!("one Pod asks for {} cards, and a node of {} has {per_node}", pod.cards, site.name);
+            format!("one Pod requests {} cards, but a node of {} has {per_node}", pod.cards, site.name);
         report.add(
             TOO_LARGE,
             cards_line,
             message,
             format!(
-                "use an MPIJob with {per_node} cards on each worker; `hpurun manifest --cards N` writes one"
+                "use an MPIJob with {per_node} cards on each worker; `hpurun manifest --cards N` generates one"
             ),
         );
     } else if pod.has_gaudi && pod.replicas > 1 && pod.cards < smallest {
         let message = format!(
-            "each worker takes {} of a node's {per_node} cards, and training across nodes needs whole nodes",
+            "each worker uses {} of a node's {per_node} cards, but multi-node training needs whole nodes",
             pod.cards
         );
         report.add(SHARE, cards_line, message, format!("give each worker {per_node} cards, or use one Pod"));
     } else if pod.cards < smallest && !shares.is_empty() && !site.cards.shares.contains(&pod.cards) {
-        let message = format!("{} does not support a share of {} cards", site.name, pod.cards);
-        report.add(SHARE, cards_line, message, format!("ask for one of {}", shares.join(", ")));
+        let message = format!("{} does not support {} cards in one Pod", site.name, pod.cards);
+        report.add(SHARE, cards_line, message, format!("request one of {}", shares.join(", ")));
     }
 }

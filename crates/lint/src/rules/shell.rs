@@ -1,16 +1,16 @@
 //! Whether the command can be started, and its script read.
 
-use hpurun_shell::{Kind, MAX_BYTES, MAX_DEPTH, Statement, Unreadable};
+use hpurun_shell::{Kind, MAX_BYTES, MAX_DEPTH, ParseError, Statement};
 
 use crate::program::Program;
 use crate::report::{Report, rules};
 use crate::workload::{Container, Workload};
 
 rules! {
-    SPLIT: Error "split-command" "A whole command line is given as one word, or a script is cut into several";
-    QUOTE: Error "unclosed-quote" "A quote in the script is never closed";
-    UNREAD: Warning "unread-script" "The script does not parse or is too large, so its rules are skipped";
-    BASH: Warning "needs-bash" "The script uses Bash's commands under Ubuntu's `/bin/sh`";
+    SPLIT: Error "split-command" "A whole command line is one list item, or a script is split into several items";
+    QUOTE: Error "unclosed-quote" "A quote in the script is not closed";
+    UNREAD: Warning "unread-script" "The script cannot be parsed or is too large, so its rules are skipped";
+    BASH: Warning "needs-bash" "The script uses Bash-only commands but is run by Ubuntu's `/bin/sh`";
 }
 
 pub fn check(workload: &Workload, report: &mut Report) {
@@ -20,12 +20,13 @@ pub fn check(workload: &Workload, report: &mut Report) {
                 !head.contains('/') || rest.starts_with(['-', '/']) || head.contains("bin/")
             })
         {
-            let message = "the first item of `command` is the program's name, and no program has this one";
+            let message =
+                "the first item of `command` must be only the program's name, but it includes arguments";
             report.add(
                 SPLIT,
                 first.line,
                 message,
-                "make each word an item of its own, or write `command: [/bin/bash, -c, SCRIPT]`",
+                "make each word a separate list item, or write `command: [/bin/bash, -c, SCRIPT]`",
             );
         }
         let Some(program) = container.program else { continue };
@@ -40,7 +41,7 @@ pub fn check(workload: &Workload, report: &mut Report) {
             report.add(SPLIT, line, message, "join the items into one script");
         }
         if shell.name == "sh" && container.node.text_at("image").contains("ubuntu") {
-            check_dialect(container, program, report);
+            check_bash_only(container, program, report);
         }
     }
 }
@@ -48,23 +49,24 @@ pub fn check(workload: &Workload, report: &mut Report) {
 fn check_syntax(program: &Program, report: &mut Report) {
     match program.script {
         Ok(_) => {}
-        // The grammar also rejects a few valid scripts, so an error takes a second opinion.
-        Err(Unreadable::Syntax(offset))
+        // The grammar also rejects a few valid scripts, so shlex must agree before this is an error.
+        Err(ParseError::Syntax(offset))
             if shlex::split(&format!("{}\n", program.text)).is_none() && !program.text.contains("<<") =>
         {
             let fix = "close it; `bash -n` checks a script without running it";
-            report.add(QUOTE, program.line(offset), "a quote from about here is never closed", fix);
+            report.add(QUOTE, program.line(offset), "a quote near this line is not closed", fix);
         }
-        Err(Unreadable::Syntax(offset)) => {
-            let fix = "check it with `bash -n`; under `>` lines are joined, so write `|` or end each command with `;`";
+        Err(ParseError::Syntax(offset)) => {
+            let fix =
+                "check it with `bash -n`; YAML's `>` joins lines, so use `|` or end each command with `;`";
             report.add(
                 UNREAD,
                 program.line(offset),
-                "the script does not parse from about here, so it is not checked",
+                "the script cannot be parsed near this line, so it is not checked",
                 fix,
             );
         }
-        Err(Unreadable::TooLarge) => {
+        Err(ParseError::TooLarge) => {
             let message = format!(
                 "the script is longer than {} KiB or deeper than {MAX_DEPTH} levels, so it is not checked",
                 MAX_BYTES >> 10
@@ -74,7 +76,7 @@ fn check_syntax(program: &Program, report: &mut Report) {
     }
 }
 
-fn check_dialect(container: &Container, program: &Program, report: &mut Report) {
+fn check_bash_only(container: &Container, program: &Program, report: &mut Report) {
     let commands = container.commands.iter().filter_map(|command| match command.step.name() {
         name @ ("declare" | "source" | "pushd" | "popd" | "shopt") => Some((command.line, name)),
         _ => None,
@@ -89,7 +91,7 @@ fn check_dialect(container: &Container, program: &Program, report: &mut Report) 
         report.add(
             BASH,
             line,
-            format!("`{name}` belongs to Bash, and this image's /bin/sh lacks it"),
+            format!("`{name}` needs Bash; this image's /bin/sh does not support it"),
             "run the script with /bin/bash",
         );
     }

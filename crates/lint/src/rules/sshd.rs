@@ -8,11 +8,11 @@ use crate::workload::{Command, Role, Workload};
 
 rules! {
     NO_SERVER: Error "worker-without-sshd" "A worker's command replaces the SSH server that the launcher needs";
-    NO_KEYS: Error "no-host-keys" "A worker's SSH server cannot start, as Intel's images have no host keys from 1.18 on";
+    NO_KEYS: Error "no-host-keys" "A worker's SSH server cannot start, because Intel's images have no host keys since 1.18";
 }
 
 /// Commands that are known to start no server.
-const INERT: [&str; 20] = [
+const NOT_SERVERS: [&str; 20] = [
     "",
     "sleep",
     "tail",
@@ -46,14 +46,14 @@ pub fn check(workload: &Workload, report: &mut Report) {
         // The second is /etc/init.d/ssh.
         name => name == "sshd" || name == "ssh",
     };
-    let inert = |command: &Command| {
-        INERT.contains(&command.step.name())
+    let starts_no_server = |command: &Command| {
+        NOT_SERVERS.contains(&command.step.name())
             || matches!(command.step.name(), "pip" | "pip3" | "git")
             || command.activity >= Activity::Parallel
                 && !command.step.args.iter().any(|arg| arg.text.ends_with(".sh"))
     };
     // A hook, a mounted folder or another container can supply either the server or its keys.
-    let helped = worker.node.get("lifecycle").is_some()
+    let may_be_provided = worker.node.get("lifecycle").is_some()
         || pod.containers.len() > 1
         || worker
             .node
@@ -63,8 +63,8 @@ pub fn check(workload: &Workload, report: &mut Report) {
     let default_command =
         worker.node.items_at("command").is_empty() && worker.node.items_at("args").is_empty();
     let understood = !worker.commands.is_empty()
-        && worker.commands.iter().all(|command| serves(command) || inert(command));
-    if helped || !default_command && !understood {
+        && worker.commands.iter().all(|command| serves(command) || starts_no_server(command));
+    if may_be_provided || !default_command && !understood {
         return;
     }
     if !default_command && !worker.commands.iter().any(serves) {
@@ -87,7 +87,7 @@ pub fn check(workload: &Workload, report: &mut Report) {
         && !brings_keys
     {
         let message =
-            format!("Intel's {release} image has no SSH host keys, so the worker's sshd exits at once");
+            format!("Intel's {release} image has no SSH host keys, so the worker's sshd exits immediately");
         report.add(NO_KEYS, worker.node.line_at("image"), message, FIX);
     }
 }

@@ -1,4 +1,4 @@
-//! Huge pages and shared memory, which a training lacks without saying so.
+//! Huge pages and shared memory, without which training fails with no clear error.
 
 use hpurun_node::gaudi::TOO_FEW_HUGE_PAGES_MIB;
 
@@ -43,7 +43,12 @@ pub fn check(workload: &Workload, report: &mut Report) {
         );
         let line = pages.unwrap_or(cards).line;
         if mib == 0 && container.cards > 1 {
-            report.add(NONE, line, "the Pod has no huge pages, so training aborts with no explanation", fix);
+            report.add(
+                NONE,
+                line,
+                "the Pod has no huge pages, so training aborts without a clear error",
+                fix,
+            );
         } else if mib < site_mib && mib * 8 <= TOO_FEW_HUGE_PAGES_MIB * u64::from(container.cards) {
             let message = format!(
                 "{mib}Mi of huge pages may be too few: eight ranks have aborted with {TOO_FEW_HUGE_PAGES_MIB}Mi"

@@ -2,14 +2,14 @@
 
 use std::collections::{HashMap, HashSet};
 
-use hpurun_shell::{Kind, Script, Statement};
+use hpurun_shell::{Script, Statement};
 
 use crate::report::{Report, rules};
 use crate::workload::{Container, Workload};
 
 rules! {
     COMMENTED: Error "commented-out-variable" "A command uses a variable whose definition is commented out";
-    UNSET: Warning "unset-variable" "A script in Intel's image uses a variable that nothing sets";
+    UNSET: Warning "unset-variable" "A script in Intel's image uses a variable that is not set";
 }
 
 /// What the shell, Kubernetes, the MPI Operator and images set.
@@ -37,32 +37,32 @@ pub fn check(workload: &Workload, report: &mut Report) {
                 .iter()
                 .map(|comment| (program.line(comment.start), &script.text[comment.clone()])),
         );
-        let mut settled = defined(container, script);
+        let mut known = defined(container, script);
         for used in &script.uses {
             let name = used.name.as_str();
-            if is_provided(name) || settled.contains(name) {
+            if is_provided(name) || known.contains(name) {
                 continue;
             }
             let line = program.line(used.span.start);
             match in_script.get(name).or(in_yaml.get(name)) {
-                Some(_) if only_shown(container, used.span.start) => continue,
+                Some(_) if only_printed(container, used.span.start) => continue,
                 Some(definition) => {
                     let message = format!(
-                        "${name} is empty, since its definition on line {definition} is commented out"
+                        "${name} is empty, because its definition on line {definition} is commented out"
                     );
-                    report.add(COMMENTED, line, message, "restore the definition, or write the value here");
+                    report.add(COMMENTED, line, message, "uncomment the definition, or write the value here");
                 }
                 None if container.is_stock_image() => {
                     report.add(
                         UNSET,
                         line,
-                        format!("nothing sets ${name}, so it is empty"),
+                        format!("${name} is not set, so it is empty"),
                         "set it under `env` or earlier in the script",
                     );
                 }
                 None => {}
             }
-            settled.insert(name);
+            known.insert(name);
         }
     }
 }
@@ -72,18 +72,12 @@ fn defined<'a>(container: &Container<'a>, script: &'a Script) -> HashSet<&'a str
     let mut names: HashSet<_> =
         container.node.items_at("env").iter().map(|variable| variable.text_at("name")).collect();
     names.extend(script.uses.iter().filter(|used| used.guarded).map(|used| used.name.as_str()));
-    for statement in script.statements.iter().chain(&script.substitutions).flat_map(Statement::descendants) {
-        match &statement.kind {
-            Kind::Command(command) => names.extend(command.defines()),
-            Kind::Loop { variables, .. } => names.extend(variables.iter().map(String::as_str)),
-            _ => {}
-        }
-    }
+    names.extend(script.all_statements().flat_map(Statement::defines));
     names
 }
 
 /// Whether an offset lies in an `echo`, where an empty value does no harm.
-fn only_shown(container: &Container, offset: usize) -> bool {
+fn only_printed(container: &Container, offset: usize) -> bool {
     let commands = &container.commands;
     let after = commands
         .partition_point(|command| !command.step.substituted && command.step.command.span.start <= offset);

@@ -2,7 +2,7 @@ use std::collections::BTreeSet;
 
 use crate::{JOB, MPIJOB, POD, edited, findings, pod_running};
 
-/// A manifest and all of its findings, each as `rule @ text on its line` and parted by ` & `.
+/// A manifest and all of its findings, each as `rule @ text on its line` and separated by ` & `.
 type Case = (String, &'static str);
 
 fn expectations(text: &str) -> Vec<(&str, &str)> {
@@ -265,7 +265,7 @@ pub fn all() -> Vec<Case> {
 }
 
 #[test]
-fn faults_of_structure() {
+fn structural_errors() {
     check(structure());
 }
 
@@ -275,12 +275,12 @@ fn lost_and_kept_exit_statuses() {
 }
 
 #[test]
-fn faults_of_meaning() {
+fn semantic_errors() {
     check(meaning());
 }
 
 #[test]
-fn every_rule_has_a_case_and_a_name_of_its_own() {
+fn every_rule_has_a_case_and_a_unique_name() {
     let cases = all();
     let covered: BTreeSet<_> =
         cases.iter().flat_map(|(_, expected)| expectations(expected)).map(|(rule, _)| rule).collect();

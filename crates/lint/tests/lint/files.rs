@@ -7,7 +7,9 @@ use crate::{JOB, MPIJOB, POD, cases, edited, findings, pod_running, rules};
 #[test]
 fn line_ends_and_a_byte_order_mark_change_nothing() {
     for (text, _) in cases::all() {
-        assert_eq!(findings(&format!("\u{feff}{}", text.replace('\n', "\r\n"))), findings(&text), "{text}");
+        let saved = format!("\u{feff}{}", text.replace('\n', "\r\n"));
+        let saved = hpurun_core::text::decode(saved.as_bytes()).unwrap();
+        assert_eq!(findings(&saved), findings(&text), "{text}");
     }
 }
 
@@ -56,24 +58,24 @@ fn the_site_decides_what_fits() {
             .unwrap();
     assert_eq!(
         (found.len(), found[0].rule.as_str(), found[0].fix.as_str()),
-        (1, "exceeds-node", "ask for at most 16")
+        (1, "exceeds-node", "request at most 16")
     );
 }
 
 #[test]
-fn what_is_no_manifest_is_an_error() {
+fn a_file_that_is_not_a_manifest_is_an_error() {
     for text in ["", "# nothing\n", "just words", "- a\n- b", "name: x"] {
         assert_eq!(rules(text), ["unknown-kind"], "{text}");
     }
 }
 
 #[test]
-fn what_pasting_leaves_behind_is_named_once_on_its_own_line() {
+fn copy_and_paste_mistakes_are_reported_once_at_their_line() {
     for (text, line, fix) in [
         (format!("```yaml\n{JOB}```\n"), 1, "backticks"),
         (edited(JOB, ": ", ":\u{a0} "), 1, "no-break"),
         (edited(JOB, "  backoffLimit", "\u{a0}\u{a0}backoffLimit"), 7, "no-break"),
-        ("// exported\n{\n  \"kind\": \"Job\"\n}".to_owned(), 1, "JSON has none"),
+        ("// exported\n{\n  \"kind\": \"Job\"\n}".to_owned(), 1, "JSON has no comments"),
     ] {
         let found = findings(&text);
         assert!(found.len() == 1 && found[0].line == Some(line) && found[0].fix.contains(fix), "{found:?}");
@@ -81,7 +83,7 @@ fn what_pasting_leaves_behind_is_named_once_on_its_own_line() {
 }
 
 #[test]
-fn bombs_and_oversized_files_are_refused() {
+fn alias_bombs_and_deep_nesting_are_rejected() {
     let levels = |copies: usize| -> String {
         let level =
             |level: usize| format!("l{level}: &l{level} [{}]\n", format!("*l{},", level - 1).repeat(copies));
@@ -92,11 +94,17 @@ fn bombs_and_oversized_files_are_refused() {
         (levels(1), "nested"),
         ("[".repeat(100) + &"]".repeat(100), "nested"),
         ("&a [*a]".into(), "its own anchor"),
-        ("#".repeat(hpurun_lint::MAX_BYTES + 1), "4 MiB"),
     ] {
         let error = hpurun_lint::lint("big.yaml", &text, &Site::voyager()).unwrap_err();
         assert!(error.kind == ErrorKind::Usage && error.message.contains(cause), "{error}");
     }
+}
+
+#[test]
+fn an_oversized_file_is_rejected_when_it_is_read() {
+    let error =
+        hpurun_core::text::read_from(std::io::repeat(b'#'), "big.yaml", hpurun_lint::MAX_BYTES).unwrap_err();
+    assert!(error.kind == ErrorKind::Usage && error.message.contains("4 MiB"), "{error}");
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 mod cases;
 mod files;
-mod laws;
+mod properties;
 
 use hpurun_core::Finding;
 use hpurun_job::Site;

@@ -1,11 +1,12 @@
 //! What the user is told about launches and dropped commands.
 
+use hpurun_core::Severity;
 use hpurun_shell::{Arg, Script, Step};
 
 use super::Rewriter;
 use crate::allocation::Allocation;
 use crate::launch::{Launch, Place, Ranks, list_length};
-use crate::plumbing::{self, Reason};
+use crate::slurm_only::{self, Reason};
 
 /// Programs that start others on a Slurm cluster, and not in a Pod.
 const OTHER_LAUNCHERS: &str = "singularity apptainer docker podman enroot shifter ibrun aprun jsrun horovodrun salloc ssh pdsh nsys ncu";
@@ -14,7 +15,7 @@ impl Rewriter<'_, '_> {
     pub(super) fn check(&mut self, launch: &Launch, place: &Place, line: usize) {
         let Allocation { cards, .. } = *self.allocation;
         let ranks = match launch.ranks {
-            Ranks::Alone => 1,
+            Ranks::Single => 1,
             Ranks::Count(count) => count,
             Ranks::Expression(_) => cards.max(1),
         };
@@ -23,10 +24,10 @@ impl Rewriter<'_, '_> {
         if place.background {
             self.in_background = at_once;
         }
-        self.widest = self.widest.max(Some((at_once, line)));
+        self.max_ranks = self.max_ranks.max(Some((at_once, line)));
         if ranks == 0 || cards > 0 && ranks > cards {
             let message =
-                format!("this starts {ranks} ranks on {cards} cards, and each rank needs a card of its own");
+                format!("this starts {ranks} ranks on {cards} cards, but each rank needs its own card");
             return self.notes.error(
                 "too-many-ranks",
                 line,
@@ -45,10 +46,10 @@ impl Rewriter<'_, '_> {
             "launch",
             line,
             format!("{from} becomes `hpurun run{option}`"),
-            "if the program is written for CUDA, `hpurun port` adapts it",
+            "if the program is written for CUDA, convert it with `hpurun port`",
         );
-        self.report_losses(launch, line);
-        if launch.lead.is_empty() {
+        self.report_warnings(launch, line);
+        if launch.prefix.is_empty() {
             self.check_opaque(&launch.rest, line);
         }
         let names_cuda = |arg: &&Arg| {
@@ -56,7 +57,8 @@ impl Rewriter<'_, '_> {
             ["cuda", "nccl"].contains(&value) || value.starts_with("cuda:")
         };
         if let Some(arg) = launch.rest.iter().find(names_cuda).filter(|_| self.for_gaudi()) {
-            let message = format!("the program is given `{}`, which a Gaudi node lacks", arg.text);
+            let message =
+                format!("the program gets the argument `{}`, but a Gaudi node has no CUDA or NCCL", arg.text);
             self.notes.warning(
                 "not-translated",
                 line,
@@ -66,8 +68,8 @@ impl Rewriter<'_, '_> {
         }
     }
 
-    pub(super) fn report_losses(&mut self, launch: &Launch, line: usize) {
-        for (message, fix) in &launch.losses {
+    pub(super) fn report_warnings(&mut self, launch: &Launch, line: usize) {
+        for (message, fix) in &launch.warnings {
             self.notes.warning("not-translated", line, message, *fix);
         }
     }
@@ -77,11 +79,11 @@ impl Rewriter<'_, '_> {
         let (_, value) = step.assigned.iter().rfind(|(name, _)| *name == "CUDA_VISIBLE_DEVICES")?;
         let count = value.known().and_then(list_length);
         if self.for_gaudi() && count.is_none_or(|count| count < self.allocation.cards_per_node()) {
-            let fix = "nothing, unless launches of several ranks run at once: give each of those its own HABANA_VISIBLE_MODULES";
+            let fix = "if several multi-rank launches run at the same time, set HABANA_VISIBLE_MODULES for each; otherwise nothing to do";
             self.notes.warning(
                 "not-translated",
                 line,
-                "CUDA_VISIBLE_DEVICES does not choose or hide Gaudi cards",
+                "CUDA_VISIBLE_DEVICES has no effect on Gaudi cards",
                 fix,
             );
         }
@@ -97,34 +99,39 @@ impl Rewriter<'_, '_> {
                 "not-read",
                 line,
                 message,
-                "start the program itself, with srun for several ranks",
+                "start the program directly, or with srun for several ranks",
             );
-        } else if step.name() == "trap" && step.args.iter().any(|arg| plumbing::mentions_slurm(&arg.text)) {
-            let message = "the Slurm command of this trap will fail";
-            self.notes.warning("not-read", line, message, "remove it; --retries starts a failed job again");
+        } else if step.name() == "trap" && step.args.iter().any(|arg| slurm_only::mentions_slurm(&arg.text)) {
+            let message = "the Slurm command in this trap will fail";
+            self.notes.warning("not-read", line, message, "remove it; use --retries to restart a failed job");
         } else if self.for_gaudi() && step.args.iter().any(|arg| arg.text.contains("torch.cuda")) {
-            let fix = "remove it if the job depends on the answer; `hpurun check` shows the cards";
-            self.notes.warning("not-translated", line, "this asks for CUDA, which a Gaudi node lacks", fix);
+            let fix = "remove it if the job depends on its result; `hpurun check` shows the cards";
+            self.notes.warning(
+                "not-translated",
+                line,
+                "this calls torch.cuda, but a Gaudi node has no CUDA",
+                fix,
+            );
         }
     }
 
     pub(super) fn check_use_of_cards(&mut self) {
         let Allocation { cards, pods, .. } = *self.allocation;
-        match self.widest {
+        match self.max_ranks {
             None if cards > 0 => {
                 let fix = "start the training in this file with python, mpirun, torchrun or accelerate, or put srun before it";
                 if pods > 1 {
                     self.notes.error(
                         "no-launch",
                         1,
-                        "no launch was found, so nothing would run on the workers' cards",
+                        "no launch command was found, so nothing would run on the workers' cards",
                         fix,
                     );
                 } else {
                     self.notes.warning(
                         "no-launch",
                         1,
-                        "no launch was found, so the script runs without hpurun's set-up of the cards, and only its last command can fail the job",
+                        "no launch command was found, so hpurun does not set up the cards, and only the script's last command decides the exit code",
                         fix,
                     );
                 }
@@ -174,7 +181,7 @@ impl Rewriter<'_, '_> {
             [] => None,
         };
         if let Some(target) = target {
-            let message = format!("what {} runs is not converted", target.text);
+            let message = format!("the commands in {} are not converted", target.text);
             self.notes.warning(
                 "not-read",
                 line,
@@ -187,40 +194,21 @@ impl Rewriter<'_, '_> {
     pub(super) fn report(&mut self, step: &Step, reason: Reason, line: usize, script: &Script) {
         let source = script.text[step.statement.span.clone()].lines().next().unwrap_or_default();
         let message = format!("`{}` is dropped", source.chars().take(80).collect::<String>());
-        match reason {
-            Reason::Environment => self.notes.note(
-                "dropped",
-                line,
-                message,
-                "the job's image supplies Python and PyTorch; install other packages for it",
-            ),
-            Reason::Terminal => {
-                self.notes.note("dropped", line, message, "nothing to do: a job has no terminal")
+        let fix = match reason {
+            Reason::Environment => {
+                "the job's image provides Python and PyTorch; install other packages for that Python"
             }
-            Reason::Nvidia => self.notes.note(
-                "dropped",
-                line,
-                message,
-                "`hpurun check` shows the cards, and the run folder records their use",
-            ),
-            Reason::Query => self.notes.note(
-                "dropped",
-                line,
-                message,
-                "`hpurun status` and `hpurun report` tell about a job",
-            ),
-            Reason::Rendezvous => self.notes.note(
-                "dropped",
-                line,
-                message,
-                "nothing to do: hpurun connects the ranks and gives each its variables",
-            ),
-            Reason::Control => self.notes.warning(
-                "dropped",
-                line,
-                message,
-                "--retries starts a failed job again, and `hpurun submit --wait` chains jobs",
-            ),
-        }
+            Reason::Terminal => "nothing to do: a job has no terminal",
+            Reason::Nvidia => "`hpurun check` shows the cards, and the run folder records their utilization",
+            Reason::Query => "use `hpurun status` and `hpurun report` for information about a job",
+            Reason::Rendezvous => {
+                "nothing to do: hpurun connects the ranks and sets their environment variables"
+            }
+            Reason::Control => {
+                "use --retries to restart a failed job, and `hpurun submit --wait` to chain jobs"
+            }
+        };
+        let severity = if reason == Reason::Control { Severity::Warning } else { Severity::Note };
+        self.notes.add(severity, "dropped", line, message, fix.into());
     }
 }

@@ -5,13 +5,13 @@ use std::collections::BTreeMap;
 use hpurun_job::site::CardDevice;
 use hpurun_shell::{Arg, Script, Span, Step};
 
-use super::survey::{pipelines, tolerated};
+use super::analysis::{pipelines, tolerated};
 use super::{Outer, Rewriter};
 use crate::direct::{self, Direct};
 use crate::edits::Edits;
-use crate::launch::{self, Launch, Place, Reading};
-use crate::plumbing::{self, Reason};
+use crate::launch::{self, Launch, Parsed, Place};
 use crate::settings;
+use crate::slurm_only::{self, Reason};
 
 /// How many scripts in quotes may lie inside each other.
 const MAX_NESTING: usize = 4;
@@ -31,7 +31,7 @@ impl Rewriter<'_, '_> {
         for step in steps.iter().filter(|step| !step.substituted) {
             let (line, span) = (line_of(step), &step.statement.span);
             let output_is_used = pipelines.contains_key(&span.start) || *span != step.command.span;
-            match plumbing::reason(step) {
+            match slurm_only::reason(step) {
                 Some(Reason::Query) if output_is_used && lists_hosts(step) => {
                     self.translate(step, line, &step.command.span, "job_hosts".into(), &mut edits);
                     continue;
@@ -55,24 +55,24 @@ impl Rewriter<'_, '_> {
             }
             let tolerated = outer.tolerated || tolerated.contains(&span.start);
             match launch::read(&step.args, &place) {
-                Reading::Launch(launch) => {
+                Parsed::Launch(launch) => {
                     self.check(&launch, &place, line);
                     let (call, text) = self.call(step, &launch, tolerated);
                     edits.replace(&call, text);
                     launches.push((span.start, launch));
                 }
-                Reading::Inline(launch, text) => {
+                Parsed::Inline(launch, text) => {
                     let copies =
                         if launch.replaced.is_empty() { place.copies.clone() } else { launch.ranks.clone() };
                     let place = Place { copies, ..place };
                     let inner = Outer { line: Some(line), depth: outer.depth + 1, tolerated, place };
                     self.inline(script, step, &launch, &text, &inner, &mut edits);
                 }
-                Reading::Refused(message, fix) => {
-                    self.widest = self.widest.max(Some((self.allocation.cards, line)));
+                Parsed::Unsupported(message, fix) => {
+                    self.max_ranks = self.max_ranks.max(Some((self.allocation.cards, line)));
                     self.notes.error("unsupported", line, message, fix);
                 }
-                Reading::Other => others.push(step),
+                Parsed::Other => others.push(step),
             }
         }
 
@@ -85,14 +85,14 @@ impl Rewriter<'_, '_> {
             added.extend([&arg.text, " "]);
         }
         dropped.extend(
-            plumbing::rendezvous(script, &steps, self.for_gaudi(), &replaced, &added)
+            slurm_only::rendezvous(script, &steps, self.for_gaudi(), &replaced, &added)
                 .into_iter()
                 .map(|index| (&steps[index], Reason::Rendezvous)),
         );
         for (step, reason) in &dropped {
             self.report(step, *reason, line_of(step), script);
             let span = pipelines.get(&step.statement.span.start).unwrap_or(&step.statement.span);
-            edits.replace(span, stand_in(script, span));
+            edits.replace(span, no_op(script, span));
         }
         for step in
             others.into_iter().filter(|step| !edits.covers(step.statement.span.start)).collect::<Vec<_>>()
@@ -107,7 +107,7 @@ impl Rewriter<'_, '_> {
     }
 
     pub(super) fn for_gaudi(&self) -> bool {
-        self.surroundings.site.cards.device == CardDevice::Hpu
+        self.context.site.cards.device == CardDevice::Hpu
     }
 
     /// Converts a script in quotes, and puts it in the place of the command that holds it.
@@ -122,14 +122,14 @@ impl Rewriter<'_, '_> {
     ) {
         let line = inner.line.unwrap_or(1);
         let Some(parsed) = Script::parse(text).ok().filter(|_| inner.depth <= MAX_NESTING) else {
-            let fix = "write its commands in the body itself";
-            return self.notes.error("unreadable", line, "the script in quotes here cannot be read", fix);
+            let fix = "write its commands directly in the sbatch file";
+            return self.notes.error("unreadable", line, "the quoted script cannot be parsed", fix);
         };
         let (text, _) = self.rewrite(&parsed, inner);
-        if text == parsed.text && launch.replaced.is_empty() && launch.losses.is_empty() {
+        if text == parsed.text && launch.replaced.is_empty() && launch.warnings.is_empty() {
             return;
         }
-        self.report_losses(launch, line);
+        self.report_warnings(launch, line);
         let written =
             step.command.assignments.iter().map(|assignment| script.text[assignment.span.clone()].into());
         let exports = written.chain(launch.variables.iter().map(Arg::as_assignment));
@@ -152,7 +152,7 @@ impl Rewriter<'_, '_> {
             _ => "must_launch".into(),
         });
         words.extend(launch.rank_option(self.allocation));
-        words.extend(launch.lead.iter().map(|word| Arg::literal(word).source()));
+        words.extend(launch.prefix.iter().map(|word| Arg::literal(word).source()));
         words.extend(launch.rest[..shared].iter().map(Arg::source));
         let timed = step.command.literal(0) == Some("time")
             && launch.variables.is_empty()
@@ -177,7 +177,7 @@ impl Rewriter<'_, '_> {
         }
         match (step.name(), step.program().get(1).and_then(Arg::known)) {
             ("cd", Some(folder)) if folder.starts_with('/') => {
-                settings::check_mounted(folder, line, self.surroundings.site, self.notes)
+                settings::check_mounted(folder, line, self.context.site, self.notes)
             }
             ("pip" | "pip3", Some("install")) if self.allocation.pods > 1 => {
                 let fix = "install into a folder on a volume with --target and export PYTHONPATH, or use an image that has the packages";
@@ -193,7 +193,7 @@ impl Rewriter<'_, '_> {
         }
     }
 
-    /// Slurm's and NVIDIA's commands inside `$(...)` get stand-ins, as their output is wanted.
+    /// Slurm's and NVIDIA's commands inside `$(...)` are replaced, because their output is used.
     fn substitution(
         &mut self,
         step: &Step,
@@ -205,8 +205,8 @@ impl Rewriter<'_, '_> {
         let own = &step.statement.span;
         let whole = pipelines.get(&own.start).unwrap_or(own);
         let mentions = |part: &str| script.text[whole.clone()].contains(part);
-        let counted = plumbing::count(&script.text[whole.clone()], self.allocation);
-        let (span, text) = match (plumbing::reason(step), counted) {
+        let counted = slurm_only::count(&script.text[whole.clone()], self.allocation);
+        let (span, text) = match (slurm_only::reason(step), counted) {
             _ if edits.covers(own.start) => return,
             (Some(Reason::Query), _) if lists_hosts(step) => (own, "job_hosts".into()),
             (reason, Some(count)) if reason.is_some() || step.name().starts_with("python") => {
@@ -222,7 +222,7 @@ impl Rewriter<'_, '_> {
                         "not-read",
                         line,
                         message,
-                        "make it a command of its own that writes to a file",
+                        "run it as a separate command that writes to a file",
                     );
                 }
                 return;
@@ -251,7 +251,7 @@ fn lists_hosts(step: &Step) -> bool {
 }
 
 /// A comment where the statement has its lines to itself at the top level, and elsewhere a command that does nothing.
-fn stand_in(script: &Script, span: &Span) -> String {
+fn no_op(script: &Script, span: &Span) -> String {
     let top_level = script
         .statements
         .binary_search_by_key(&span.start, |statement| statement.span.start)

@@ -3,17 +3,17 @@
 use hpurun_shell::{Arg, Call, Tool};
 
 use super::ranks::{Ranks, amount, included, list_length, product};
-use super::{Launch, Place, Reading, WRITE_PLAINLY};
+use super::{Launch, Parsed, Place, USE_ONE_LAUNCHER};
 
 impl Launch {
-    /// torchrun and its kin, which srun may have started once on each node.
-    pub(super) fn read_distributed(mut self, call: &Call, place: &Place) -> Reading {
-        let Some(script) = call.rest.first() else { return Reading::Other };
+    /// torchrun or a similar launcher, which srun may have started once on each node.
+    pub(super) fn read_distributed(mut self, call: &Call, place: &Place) -> Parsed {
+        let Some(script) = call.rest.first() else { return Parsed::Other };
         let allocation = place.allocation;
         let amount = |arg| amount(arg, allocation);
         let copies = match (&self.ranks, &place.copies) {
-            (Ranks::Alone, Ranks::Alone) => Ranks::Count(1),
-            (Ranks::Alone, copies) | (copies, _) => copies.clone(),
+            (Ranks::Single, Ranks::Single) => Ranks::Count(1),
+            (Ranks::Single, copies) | (copies, _) => copies.clone(),
         };
         let chosen = call
             .value(&["gpu-ids"])
@@ -40,8 +40,8 @@ impl Launch {
         let of_several =
             nodes(&["nnodes", "num-machines", "num-nodes"]).is_some_and(|nodes| nodes != Ranks::Count(1));
         if of_several && allocation.nodes > 1 && copies == Ranks::Count(1) && is_one_per_node(call, place) {
-            return Reading::Refused(
-                "this is one node's part of a launch, and hpurun starts all nodes at once",
+            return Parsed::Unsupported(
+                "this starts the ranks of only one node, but hpurun starts all nodes together",
                 "write it once, as `srun --ntasks-per-node=1 LAUNCHER ...`, without a loop over the nodes",
             );
         }
@@ -78,7 +78,7 @@ impl Launch {
         self.report_options(call, name);
         if call.has(&["config-file"]) && !call.has(&["num-processes"]) {
             let message = "the config file is not read, so each card gets one rank".into();
-            self.losses.push((message, "pass --num_processes if the file has another number"));
+            self.warnings.push((message, "pass --num_processes if the file has another number"));
         }
         self.ranks = if allocation.resized && matches!(ranks, Ranks::Count(_)) {
             Ranks::Count(allocation.cards.max(1))
@@ -89,15 +89,16 @@ impl Launch {
             Some(Some(precision)) => {
                 self.variables.push(Arg::literal(&format!("ACCELERATE_MIXED_PRECISION={precision}")))
             }
-            Some(None) => self
-                .losses
-                .push(("accelerate loses --mixed_precision".into(), "export ACCELERATE_MIXED_PRECISION")),
+            Some(None) => self.warnings.push((
+                "accelerate's --mixed_precision is dropped".into(),
+                "export ACCELERATE_MIXED_PRECISION",
+            )),
             None => {}
         }
         if script.text.starts_with('$') && call.rest.get(1).is_some_and(|next| next.text.ends_with(".py")) {
-            return Reading::Refused(
-                "the launcher's options are in a variable whose value only a run decides",
-                WRITE_PLAINLY,
+            return Parsed::Unsupported(
+                "the launcher's options are in a variable whose value is known only at run time",
+                USE_ONE_LAUNCHER,
             );
         }
         let module = if call.has(&["m", "module"]) { "-m " } else { "" };

@@ -3,15 +3,15 @@
 use hpurun_shell::Arg;
 
 use crate::allocation::Allocation;
-use crate::plumbing;
+use crate::slurm_only;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Ranks {
-    /// One process, which no launcher has told a rank.
+    /// One process, started without a launcher.
     #[default]
-    Alone,
+    Single,
     Count(u32),
-    /// Shell source that only a run can work out.
+    /// Shell arithmetic whose value is known only at run time.
     Expression(String),
 }
 
@@ -36,19 +36,19 @@ pub fn amount(arg: &Arg, allocation: &Allocation) -> Ranks {
     for start in ["$(nvidia-smi", "$(scontrol"] {
         let command = source.find(start).and_then(|at| Some(at..at + source[at..].find(')')? + 1));
         if let Some((count, command)) =
-            command.and_then(|span| Some((plumbing::count(&source[span.clone()], allocation)?, span)))
+            command.and_then(|span| Some((slurm_only::count(&source[span.clone()], allocation)?, span)))
         {
             source.replace_range(command, &count.to_string());
         }
     }
     let one_command = arg.pieces.len() == 1 && !source.starts_with("$((");
-    let counted = plumbing::count(&source, allocation).filter(|_| one_command);
+    let counted = slurm_only::count(&source, allocation).filter(|_| one_command);
     source.parse().ok().or(counted).map_or(Ranks::Expression(source), Ranks::Count)
 }
 
 pub fn product(left: Ranks, right: Ranks) -> Ranks {
     let source = |ranks| match ranks {
-        Ranks::Alone => "1".into(),
+        Ranks::Single => "1".into(),
         Ranks::Count(count) => u32::to_string(&count),
         Ranks::Expression(source) => source,
     };

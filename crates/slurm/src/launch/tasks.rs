@@ -24,13 +24,10 @@ impl Launch {
             .and_then(Arg::count)
             .or(gres.map(|gres| gres.count));
         let amount = |arg| amount(arg, allocation);
-        let mapped = call
-            .value(&["map-by"])
-            .and_then(|mapping| mapping.text.strip_prefix("ppr:")?.split_once(":node")?.0.parse().ok());
         let per_node = call
             .value(per_node)
             .map(amount)
-            .or(mapped.or(call.has(&["pernode"]).then_some(1)).map(Ranks::Count));
+            .or(call.mapped_per_node().or(call.has(&["pernode"]).then_some(1)).map(Ranks::Count));
         self.ranks = match (call.value(total), per_node, call.value(nodes).map(amount)) {
             (Some(total), ..) => amount(total),
             (_, None, None) => Ranks::Count(allocation.tasks),
@@ -40,7 +37,7 @@ impl Launch {
             ),
         };
         if self.ranks == Ranks::Count(1) {
-            self.ranks = Ranks::Alone;
+            self.ranks = Ranks::Single;
         } else if allocation.resized && matches!(self.ranks, Ranks::Count(count) if count != allocation.tasks)
         {
             self.ranks = Ranks::Count(allocation.cards.max(1));
@@ -55,9 +52,9 @@ impl Launch {
                 Some(list) => self
                     .variables
                     .extend(list.split(',').filter(|entry| entry.contains('=')).map(Arg::literal)),
-                None if srun => {
-                    self.losses.push(("srun loses --export".into(), "export the variables in the script"))
-                }
+                None if srun => self
+                    .warnings
+                    .push(("srun's --export is dropped".into(), "export the variables in the script")),
                 None => self.variables.extend(value.text.contains('=').then(|| value.clone())),
             }
         }

@@ -1,4 +1,4 @@
-# In place of `scontrol show hostnames`: for each node of the header, the MPIJob's worker that has its cards, or
+# Replaces `scontrol show hostnames`: for each node of the header, the MPIJob's worker that has its cards, or
 # else this Pod.
 job_hosts() {
   { cat "${OMPI_MCA_orte_default_hostfile:-/etc/mpi/hostfile}" 2>/dev/null || echo 127.0.0.1; } |

@@ -28,7 +28,7 @@ try_launch() {
   until mkdir "$hpurun_state/$step" 2>/dev/null; do [ -d "$hpurun_state" ] || exit; step=$((step + 1)); done
   (
     exec 9<"$hpurun_state/running" && flock --shared 9 && : >"$hpurun_state/running/$BASHPID"
-    [ -z "$HPURUN_OUT" ] || export HPURUN_OUT=$HPURUN_OUT/step-$step
+    [ -z "$@OUT@" ] || export @OUT@=$@OUT@/step-$step
     unset MASTER_ADDR WORLD_SIZE RANK LOCAL_RANK
     exec "${HPURUN:-hpurun}" run "$@"
   ) <&0 &
@@ -39,7 +39,7 @@ try_launch() {
   rm -f "$hpurun_state/running/$run"
   wait $run
 }
-# The same, and its failure is the job's whatever follows.
+# Like try_launch, but a failure makes the job fail, even if later commands succeed.
 must_launch() {
   try_launch "$@" && return
   set -- $?

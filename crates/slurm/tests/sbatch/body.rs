@@ -1,4 +1,4 @@
-use crate::{complaints, converted, file, job, task};
+use crate::{converted, file, job, problems, task};
 
 const ONE_NODE: &str = "-t5 -n4 -G4";
 const TWO_NODES: &str = "-t5 -N2 --ntasks-per-node=1 --gres=gpu:8";
@@ -45,7 +45,7 @@ fn each_launcher_becomes_the_command() {
 
 #[test]
 #[rustfmt::skip]
-fn what_stays_shell_keeps_its_text() {
+fn other_shell_code_is_unchanged() {
     check(ONE_NODE, &[
         ("for lr in 1 2; do\n  module load x\n  srun python a.py \\\n    --lr $lr >$lr.log 2>&1 # note\ndone",
          "for lr in 1 2; do\n  :\n  must_launch -n 4 a.py \\\n    --lr $lr >$lr.log 2>&1 # note\ndone"),
@@ -85,7 +85,7 @@ fn what_stays_shell_keeps_its_text() {
 }
 
 #[test]
-fn what_is_not_understood_is_reported_at_its_line() {
+fn unconverted_commands_are_reported_at_their_line() {
     for (body, expected) in [
         ("srun python a.py $SCRATCH", "3 unset-variable"),
         ("srun python a.py $SLURM_CLUSTER_NAME ${MAYBE:-x} $HOME $SLURM_JOBID", "3 unset-variable"),
@@ -108,12 +108,12 @@ fn what_is_not_understood_is_reported_at_its_line() {
         ("python a.py", "3 idle-cards"),
         ("echo hello", "1 no-launch"),
     ] {
-        assert_eq!(complaints(&file(ONE_NODE, body)), [expected], "{body}");
+        assert_eq!(problems(&file(ONE_NODE, body)), [expected], "{body}");
     }
 }
 
 #[test]
-fn what_cannot_work_is_refused() {
+fn unsupported_launches_are_errors() {
     for (header, body, expected) in [
         (ONE_NODE, "srun -n8 python a.py", "3 too-many-ranks"),
         (ONE_NODE, "srun torchrun --nproc_per_node 4 a.py", "3 too-many-ranks"),
@@ -130,9 +130,9 @@ fn what_cannot_work_is_refused() {
     ] {
         let text = file(header, body);
         assert!(
-            converted(&text).job.is_none() && complaints(&text).contains(&expected.into()),
+            converted(&text).job.is_none() && problems(&text).contains(&expected.into()),
             "{body}: {:?}",
-            complaints(&text)
+            problems(&text)
         );
     }
 }

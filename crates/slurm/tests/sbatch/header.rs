@@ -1,12 +1,12 @@
 use hpurun_job::{Array, Bytes, Cpus, Site};
 use hpurun_slurm::{Submission, convert};
 
-use crate::{HERE, complaints, converted, converted_as, file, job, task};
+use crate::{SUBMISSION, converted, converted_as, file, job, problems, task};
 
 const SRUN: &str = "srun python train.py";
 
 #[test]
-fn options_are_spelt_as_getopt_allows() {
+fn options_are_parsed_like_getopt() {
     for header in [
         "--nodes=2; --ntasks=16; --gpus=16; --time=30",
         "--nodes 2 --ntasks 16 # --nodes 4; --gpus 16#all; --time '30'",
@@ -26,11 +26,11 @@ fn options_are_spelt_as_getopt_allows() {
 fn directives_stop_at_the_first_command() {
     let text = "#!/bin/bash\n\n# why\n#SBATCH -t 5 -G 1\n##SBATCH -G 2\n  #SBATCH -G 4\nset -e\n#SBATCH -G 8\npython a.py";
     assert_eq!(job(text).cards, 1);
-    assert_eq!(complaints(text), ["6 ignored-directive", "8 ignored-directive"]);
+    assert_eq!(problems(text), ["6 ignored-directive", "8 ignored-directive"]);
 }
 
 #[test]
-fn cards_and_ranks_follow_every_way_to_ask() {
+fn each_gpu_option_sets_cards_and_ranks() {
     for (header, cards, command) in [
         ("--gres=gpu", 1, "run -n 1"),
         ("--gres=gpu:v100", 1, "run -n 1"),
@@ -62,7 +62,7 @@ fn cpus_and_memory_are_those_of_a_pod() {
         let job = job(&file(header, SRUN));
         assert_eq!((job.cpus, job.memory), (cpus.map(Cpus::whole), memory.map(Bytes::gib)), "{header}");
     }
-    assert_eq!(complaints(&file("-G1 -t5; --mem=1T", SRUN)), ["3 reduced"]);
+    assert_eq!(problems(&file("-G1 -t5; --mem=1T", SRUN)), ["3 reduced"]);
 }
 
 #[test]
@@ -79,7 +79,7 @@ fn settings_reach_the_job() {
 }
 
 #[test]
-fn runs_go_where_the_output_went() {
+fn the_output_option_sets_the_folder_for_runs() {
     let elsewhere = "/voyager/ceph/users/ada/hpurun-runs";
     for (pattern, folder) in [
         ("slurm-%j.out", "/home/ada/work"),
@@ -92,7 +92,7 @@ fn runs_go_where_the_output_went() {
 }
 
 #[test]
-fn what_cannot_work_is_refused_at_its_line() {
+fn invalid_directives_are_errors_at_their_line() {
     for (options, rule) in [
         ("--gres=gpu:1g.10gb:1", "gpu-slice"),
         ("--gpus=nvidia_a100_3g.20gb:1", "gpu-slice"),
@@ -109,16 +109,16 @@ fn what_cannot_work_is_refused_at_its_line() {
     ] {
         let text = file(&format!("-t5; {options}"), SRUN);
         assert!(
-            converted(&text).job.is_none() && complaints(&text).contains(&format!("3 {rule}")),
+            converted(&text).job.is_none() && problems(&text).contains(&format!("3 {rule}")),
             "{options}: {:?}",
-            complaints(&text)
+            problems(&text)
         );
     }
-    assert!(complaints("#!/usr/bin/env python\n#SBATCH -G1\nimport torch").contains(&"1 not-bash".into()));
+    assert!(problems("#!/usr/bin/env python\n#SBATCH -G1\nimport torch").contains(&"1 not-bash".into()));
 }
 
 #[test]
-fn what_changes_the_job_is_a_warning() {
+fn dropped_options_that_change_the_job_are_warnings() {
     let text = file(
         "-G1 -t 0; -d afterok:7; --begin=now+1hour; --export=HF_TOKEN; --signal=HUP; --site-plugin x; --mail-type=END",
         SRUN,
@@ -131,7 +131,7 @@ fn what_changes_the_job_is_a_warning() {
         "6 not-translated",
         "7 not-translated",
     ];
-    assert_eq!(complaints(&text), expected);
+    assert_eq!(problems(&text), expected);
 }
 
 #[test]
@@ -144,7 +144,7 @@ fn a_profile_maps_options() {
         slurm.account."*" = { labels = { account = "{value}" } }"#;
     let site = Site::parse(profile, "test").unwrap().for_user("ada");
     let conversion =
-        convert(&file("-G8 -n8 -c16 -t5 -p small,big -q high -A abc123; -C fast", SRUN), &HERE, &site)
+        convert(&file("-G8 -n8 -c16 -t5 -p small,big -q high -A abc123; -C fast", SRUN), &SUBMISSION, &site)
             .unwrap();
     let Site { generation, priority_class, labels, .. } = conversion.site;
     assert_eq!(
@@ -157,14 +157,14 @@ fn a_profile_maps_options() {
 }
 
 #[test]
-fn other_cards_take_the_ranks_along() {
+fn changing_the_cards_changes_the_ranks() {
     for body in [
         SRUN,
         "mpirun -np 12 python train.py",
         "srun --ntasks-per-node=1 torchrun --nnodes 3 --nproc-per-node 4 train.py",
     ] {
         let text = file("-N3 --gres=gpu:4 --ntasks-per-node=4", body);
-        let job = converted_as(&text, &Submission { cards: Some(16), ..HERE }).job.unwrap();
+        let job = converted_as(&text, &Submission { cards: Some(16), ..SUBMISSION }).job.unwrap();
         assert_eq!(
             (job.cards, task(&job).as_str(), job.env["SLURM_NTASKS"].as_str()),
             (16, "run -n 16 train.py", "16")

@@ -11,7 +11,7 @@ use proptest::sample::{Index, select};
 use proptest::test_runner::RngSeed;
 
 const TWO_NODES: &str = include_str!("../fixtures/two-nodes.sbatch");
-const HERE: Submission = Submission {
+const SUBMISSION: Submission = Submission {
     file: "job.sbatch",
     folder: Some("/home/ada/work"),
     chdir: None,
@@ -35,7 +35,7 @@ fn converted_as(text: &str, submission: &Submission) -> Conversion {
 }
 
 fn converted(text: &str) -> Conversion {
-    converted_as(text, &HERE)
+    converted_as(text, &SUBMISSION)
 }
 
 /// A file with one `#SBATCH` line for each part of `header` between semicolons.
@@ -61,7 +61,7 @@ fn task(job: &Job) -> String {
 }
 
 /// Each warning and error as `line rule`.
-fn complaints(text: &str) -> Vec<String> {
+fn problems(text: &str) -> Vec<String> {
     let findings = converted(text)
         .findings
         .into_iter()
@@ -88,22 +88,23 @@ fn two_nodes_become_one_launch_and_each_dropped_line_is_reported() {
     let mut lines: Vec<_> = findings.iter().filter_map(|finding| finding.line).collect();
     lines.dedup();
     assert_eq!(lines, [3, 6, 9, 11, 12, 13, 15, 16, 17, 18, 19, 20, 22, 25]);
-    assert_eq!(complaints(TWO_NODES), [""; 0]);
+    assert_eq!(problems(TWO_NODES), [""; 0]);
 }
 
 #[test]
 fn line_ends_and_a_byte_order_mark_change_nothing() {
     for text in [TWO_NODES.to_owned(), format!("{TWO_NODES}echo done\n")] {
-        let (clean, saved) =
-            (converted(&text), converted(&format!("\u{feff}{}", text.replace('\n', "\r\n"))));
+        let saved = format!("\u{feff}{}", text.replace('\n', "\r\n"));
+        let saved = hpurun_core::text::decode(saved.as_bytes()).unwrap();
+        let (clean, saved) = (converted(&text), converted(&saved));
         assert_eq!((clean.job, clean.findings), (saved.job, saved.findings));
     }
 }
 
 #[test]
-fn lines_that_end_in_cr_alone_are_named() {
-    let error = convert(&TWO_NODES.replace('\n', "\r"), &HERE, &Site::voyager()).unwrap_err();
-    assert_eq!(error.message, "the lines of job.sbatch end in CR alone");
+fn cr_line_endings_are_rejected() {
+    let error = convert(&TWO_NODES.replace('\n', "\r"), &SUBMISSION, &Site::voyager()).unwrap_err();
+    assert_eq!(error.message, "job.sbatch has CR line endings");
 }
 
 proptest! {

@@ -1,4 +1,4 @@
-//! What must be known of a whole script before any one command can be judged.
+//! Facts about the whole script that are needed to convert a single command.
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -7,7 +7,7 @@ use hpurun_shell::{Join, Kind, Script, Span, Statement};
 /// Each variable that is read and never set, and whether the script expects that.
 pub fn free_variables(script: &Script) -> BTreeMap<&str, bool> {
     let mut set = HashSet::new();
-    for statement in script.statements.iter().chain(&script.substitutions).flat_map(Statement::descendants) {
+    for statement in script.all_statements() {
         set.extend(statement.defines());
         // A function's arguments are not the script's.
         if matches!(statement.kind, Kind::Function { .. }) {
@@ -22,7 +22,7 @@ pub fn free_variables(script: &Script) -> BTreeMap<&str, bool> {
     free
 }
 
-/// Where each statement begins whose failure the script deals with: by a condition, or by more than a message.
+/// The start of each statement whose failure the script handles, with a condition or with more than a message.
 pub fn tolerated(script: &Script) -> HashSet<usize> {
     let mut handled: Vec<&Statement> = Vec::new();
     for statement in script.statements.iter().flat_map(Statement::descendants) {
@@ -46,8 +46,9 @@ pub fn tolerated(script: &Script) -> HashSet<usize> {
 
 /// Every pipeline, by where it begins.
 pub fn pipelines(script: &Script) -> BTreeMap<usize, Span> {
-    let all = script.statements.iter().chain(&script.substitutions).flat_map(Statement::descendants);
-    all.filter(|statement| matches!(statement.kind, Kind::Pipeline(_)))
+    script
+        .all_statements()
+        .filter(|statement| matches!(statement.kind, Kind::Pipeline(_)))
         .map(|pipeline| (pipeline.span.start, pipeline.span.clone()))
         .collect()
 }

@@ -1,8 +1,8 @@
-//! Scripts as the crate reads them, held against what bash does.
+//! Compares how the crate parses scripts with what bash does.
 
 use std::process::Command;
 
-use hpurun_shell::{Arg, Call, Kind, MAX_BYTES, Script, Tool, Unreadable, Variables};
+use hpurun_shell::{Arg, Call, Kind, MAX_BYTES, ParseError, Script, Tool, Variables};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -41,7 +41,7 @@ fn expansion_agrees_with_bash() {
 }
 
 #[test]
-fn what_a_run_decides_stays_unknown() {
+fn run_time_values_stay_unknown() {
     for text in [
         "N=$(nproc); show $N",
         "N=1; if true; then N=2; fi; show $N",
@@ -101,21 +101,21 @@ fn launchers_end_where_their_program_begins() {
 
 #[test]
 fn size_and_depth_are_limited_but_long_chains_are_not() {
-    assert_eq!(Script::parse(&"a".repeat(MAX_BYTES + 1)).unwrap_err(), Unreadable::TooLarge);
+    assert_eq!(Script::parse(&"a".repeat(MAX_BYTES + 1)).unwrap_err(), ParseError::TooLarge);
     assert_eq!(
         Script::parse(&format!("{}a{}", "$(".repeat(500), ")".repeat(500))).unwrap_err(),
-        Unreadable::TooLarge
+        ParseError::TooLarge
     );
     assert_eq!(last_args(&format!("{}last", "a && ".repeat(5000)))[0].text, "last");
     assert_eq!(last_args(&format!("A=x; {}show $A", "A=$A$A; ".repeat(200)))[1].known(), None);
-    assert!(matches!(Script::parse("a; b\nc 'd"), Err(Unreadable::Syntax(5..=7))));
+    assert!(matches!(Script::parse("a; b\nc 'd"), Err(ParseError::Syntax(5..=7))));
 }
 
 proptest! {
     #![proptest_config(ProptestConfig { cases: 400, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
 
     #[test]
-    fn any_text_is_read_or_refused(text in r#"(srun |python |-n|-|é|a|A=|\$A|\$\{A|\$\(|\(\(|[ ;&|<>(){}'"\\\n#=]|<<E|if |then |fi){0,14}"#) {
+    fn any_text_parses_or_gives_an_error(text in r#"(srun |python |-n|-|é|a|A=|\$A|\$\{A|\$\(|\(\(|[ ;&|<>(){}'"\\\n#=]|<<E|if |then |fi){0,14}"#) {
         if let Ok(script) = Script::parse(&text) {
             for step in script.steps(Variables::default(), &[]) {
                 prop_assert!(script.text.get(step.statement.span.clone()).is_some());
@@ -125,7 +125,7 @@ proptest! {
     }
 
     #[test]
-    fn quoted_text_comes_back(words in prop::collection::vec("[ -~é\n]{0,8}", 1..4)) {
+    fn quoted_text_parses_back_to_the_same_words(words in prop::collection::vec("[ -~é\n]{0,8}", 1..4)) {
         let text = format!("show {}", shlex::try_join(words.iter().map(String::as_str)).unwrap());
         let args = last_args(&text);
         prop_assert_eq!(texts(&args[1..]), words);

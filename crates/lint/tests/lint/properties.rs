@@ -36,7 +36,7 @@ proptest! {
     #![proptest_config(ProptestConfig { cases: 300, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
 
     #[test]
-    fn a_status_that_is_called_lost_is_lost_in_bash(script in script()) {
+    fn bash_confirms_each_lost_exit_status(script in script()) {
         if rules(&pod_running(&script.replace("TRAIN", "python3 train.py"))).contains(&"lost-exit-status".into()) {
             let run = Command::new("bash").args(["-c", &script.replace("TRAIN", "false")]).output()?;
             prop_assert!(run.status.success());

@@ -1,16 +1,16 @@
 //! Time for which cards are held and nothing uses them.
 
+use hpurun_core::counted;
 use hpurun_shell::Tool;
 
 use crate::activity::Activity;
 use crate::report::{Report, rules};
 use crate::workload::{Command, Container, Role, Workload};
-use hpurun_core::counted;
 
 rules! {
-    FINAL: Warning "final-sleep" "The script ends in a `sleep`, so its cards stay held";
-    WAIT: Warning "sleep-for-workers" "A fixed `sleep` stands in for waiting on the workers";
-    INSTALL: Warning "install-with-cards" "Packages are installed or code is cloned while cards are held";
+    FINAL: Warning "final-sleep" "The script ends in a `sleep`, so its cards stay reserved";
+    WAIT: Warning "sleep-for-workers" "A fixed `sleep` is used to wait for the workers";
+    INSTALL: Warning "install-with-cards" "Packages are installed or code is cloned while cards are reserved";
 }
 
 pub fn check(workload: &Workload, report: &mut Report) {
@@ -31,14 +31,14 @@ pub fn check(workload: &Workload, report: &mut Report) {
             if let Some(first) = installs.next() {
                 let others = match installs.count() {
                     0 => String::new(),
-                    more => format!(", as in {} below", counted(more, "more command")),
+                    more => format!(" ({} like this below)", counted(more, "more command")),
                 };
                 let message = format!(
-                    "software is fetched or installed here on every run, with {} held{others}",
+                    "this downloads or installs software on every run, while the job holds {}{others}",
                     counted(cards, "card")
                 );
                 let fix =
-                    "do it once into a mounted folder from a job with no cards, or build it into the image";
+                    "install it once into a mounted folder from a job without cards, or add it to the image";
                 report.add(INSTALL, first.line, message, fix);
             }
         }
@@ -54,12 +54,12 @@ fn check_wait(launcher: &Container, report: &mut Report) {
         .iter()
         .find(|command| command.step.name() == "sleep" && !command.step.repeated)
     {
-        let message = "a fixed sleep is too short when a worker is late, and wasted when none is";
+        let message = "a fixed sleep is too short when a worker starts late, and wastes time otherwise";
         report.add(
             WAIT,
             sleep.line,
             message,
-            "launch with `hpurun run`, which waits until every worker answers",
+            "launch with `hpurun run`, which waits until every worker is ready",
         );
     }
 }
@@ -80,7 +80,10 @@ fn check_end(workload: &Workload, container: &Container, report: &mut Report) {
     let polls = last.step.repeated
         && !container.commands.iter().any(|command| matches!(command.step.name(), "true" | ":"));
     if idles && !polls && (worked || !limited) {
-        let message = format!("the script ends by idling, with {} held", counted(workload.cards(), "card"));
+        let message = format!(
+            "the script ends with an idle wait, while the job holds {}",
+            counted(workload.cards(), "card")
+        );
         report.add(
             FINAL,
             last.line,

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use hpurun_shell::{Call, Script, Span, Step, Tool, names_in};
+use hpurun_shell::{Call, Script, Span, Step, Tool, in_spans, names_in};
 
 use crate::allocation::Allocation;
 
@@ -19,9 +19,9 @@ pub enum Reason {
     Nvidia,
     /// It fails without a terminal.
     Terminal,
-    /// It asks Slurm something.
+    /// It queries Slurm.
     Query,
-    /// It has Slurm do something.
+    /// It changes a Slurm job.
     Control,
     Rendezvous,
 }
@@ -69,7 +69,7 @@ pub fn count(command: &str, allocation: &Allocation) -> Option<u32> {
     }
 }
 
-/// The steps that only work out or print where the ranks meet, by index.
+/// The steps that only compute or print the rendezvous address, by index.
 ///
 /// `replaced` are the spans that are rewritten anyway, in order, and `added` is other text that reads variables.
 /// An assignment stays if anything that stays reads it.
@@ -123,22 +123,19 @@ pub fn rendezvous(
             names.into_iter().for_each(|name| setters.entry(name).or_default().push(index));
         }
     }
-    let within = |spans: &[Span], offset: usize| {
-        spans.get(spans.partition_point(|span| span.end <= offset)).is_some_and(|span| span.contains(&offset))
-    };
     let candidate_spans: Vec<Span> =
         candidates.iter().map(|index| steps[*index].statement.span.clone()).collect();
     let staying = script
         .uses
         .iter()
-        .filter(|used| !within(replaced, used.span.start) && !within(&candidate_spans, used.span.start));
+        .filter(|used| !in_spans(replaced, used.span.start) && !in_spans(&candidate_spans, used.span.start));
     let mut needed: Vec<&str> = staying.map(|used| used.name.as_str()).collect();
     needed.extend(names_in(added));
     let mut kept = HashSet::new();
     while let Some(name) = needed.pop() {
         for index in setters.remove(name).unwrap_or_default() {
             kept.insert(index);
-            // Its value is replaced, so what it was worked out from is not needed.
+            // Its value is replaced, so its inputs are not needed.
             if name != "MASTER_ADDR" {
                 needed.extend(
                     script.uses_in(&steps[index].statement.span).iter().map(|used| used.name.as_str()),
