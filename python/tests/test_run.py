@@ -139,7 +139,7 @@ def test_the_run_folder_records_what_each_rank_used(hpurun, tmp_path):
 def test_a_run_folder_is_reused_only_to_resume(hpurun, tmp_path):
     hpurun("run", "--out=run", "echo", "first")
     assert "already holds a run" in hpurun("run", "--out=run", "echo", "other", code=2).stderr
-    assert "is a folder of `hpurun run`" in hpurun("train", "--dataset=sample", "--out=run", "--resume", code=2).stderr
+    assert "was written by `hpurun run`" in hpurun("train", "--dataset=sample", "--out=run", "--resume", code=2).stderr
     record = json.loads(hpurun("run", "--out=run", "--resume", "--json", "sh", "-c", "echo second >&2").stdout)
     assert record["attempt"] == 2
     assert (tmp_path / "run/logs/rank-0.log").read_text() == "first\nsecond\n"
@@ -171,7 +171,7 @@ def test_output_that_cannot_be_written_fails_the_run(hpurun):
 
 def test_a_result_file_that_is_not_hpuruns_is_never_lost(hpurun, tmp_path):
     write_program(tmp_path / "mine/result.json", "mine")
-    assert "is no run folder" in hpurun("run", "--out=mine", "--resume", "true", code=2).stderr
+    assert "is not a run folder" in hpurun("run", "--out=mine", "--resume", "true", code=2).stderr
     assert [path.read_text() for path in (tmp_path / "mine").iterdir()] == ["mine"]
 
     done = hpurun("run", "--out=run", "--json", "sh", "-c", "echo its own | tee $HPURUN_RUN_DIR/result.json")

@@ -113,13 +113,13 @@ def test_nothing_outlives_kill_9(tmp_path, ranks, victim):
         else:
             next(process for process in job.processes("hpurun") if process.pid != job.process.pid).kill()
             job.ends_with(1)
-            assert "vanished with its supervisor" in job.output
+            assert "disappeared with its supervisor process" in job.output
 
 
 def test_what_a_finished_script_leaves_behind_is_ended(tmp_path):
     with Background(tmp_path, "run", "sh", "-c", "trap '' TERM; setsid sleep 9999 &") as job:
         job.ends_with(0)
-    assert "ended what rank 0 left running: sleep" in job.output
+    assert "stopped the processes that rank 0 left running: sleep" in job.output
 
 
 def test_as_pid_1_it_reaps_orphans_and_obeys_sigterm(tmp_path):

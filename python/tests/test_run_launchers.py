@@ -37,7 +37,7 @@ def test_under_srun_the_script_gets_torchruns_variables(hpurun, tmp_path):
     [rank] = shown_ranks(hpurun("run", "show.py", env=SRUN).stdout)
     names = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "GROUP_RANK", "MASTER_ADDR")
     assert [rank[name] for name in names] == ["11", "16", "3", "8", "1", "gpu08"]
-    assert "4 ranks asked for, but srun" in hpurun("run", "-n", 4, "show.py", env=SRUN, code=2).stderr
+    assert "4 ranks requested, but srun" in hpurun("run", "-n", 4, "show.py", env=SRUN, code=2).stderr
 
 
 def test_where_the_launcher_names_no_host_rank_0_leaves_its_address_in_the_run_folder(hpurun, tmp_path):

@@ -162,8 +162,8 @@ def test_a_file_that_is_no_model_is_named_while_the_other_rank_waits(hpurun, tmp
     [
         ("--hpu", "no Gaudi card"),
         ("--device=cuda", "no visible NVIDIA GPU"),
-        ("--hpu --device=cpu", "--hpu contradicts --device cpu"),
-        ("--emulate-hpu --device=cpu", "--emulate-hpu contradicts"),
+        ("--hpu --device=cpu", "--hpu conflicts with --device cpu"),
+        ("--emulate-hpu --device=cpu", "--emulate-hpu conflicts"),
         ("--mode=lazy", "lazy mode needs an HPU"),
         ("--graphs", "--graphs does not work on cpu"),
         ("--global-batch-size=65 -n 4", "such as 68"),

@@ -1,46 +1,72 @@
-//! The `hpurun` command. It links no Python, MPI or torch, so it starts anywhere.
+//! The `hpurun` command: it parses a request, calls the crate that does the work, prints, and exits. It links no
+//! Python, MPI or torch, so it starts anywhere.
 
-mod commands;
-mod launching;
+mod cluster;
+mod completions;
+mod lint;
 mod logging;
 mod output;
-#[cfg(test)]
-mod reference;
-mod sequence;
+mod plan_text;
+mod port;
+mod report;
+mod studies;
+mod training;
+mod view;
 
 use std::process::ExitCode;
 
 use clap::Parser;
-use hpurun_core::secrets;
-use hpurun_core::variables;
-
-/// Train on Intel Gaudi cards, from a laptop rehearsal to an MPIJob.
-#[derive(Parser)]
-#[command(name = "hpurun", version, max_term_width = 110)]
-struct Cli {
-    #[command(subcommand)]
-    command: commands::Command,
-
-    /// How progress and messages are written to stderr
-    #[arg(long, global = true, env = variables::LOG_FORMAT, default_value = "auto", display_order = 900)]
-    log_format: logging::LogFormat,
-}
+use hpurun_core::{Result, secrets};
+use hpurun_node::verdicts::Verdict;
+use hpurun_request::{Check, CommandLine, Request};
 
 fn main() -> ExitCode {
-    let cli = Cli::parse();
-    remember_secrets();
-    logging::start(cli.log_format);
-    ExitCode::from(cli.command.run().unwrap_or_else(|error| {
-        logging::report(&error);
+    let line = CommandLine::parse();
+    remember_secrets(&line.request);
+    logging::start(&line.logging);
+    ExitCode::from(run(line).unwrap_or_else(|error| {
+        error.log();
         error.exit_code()
     }))
 }
 
-fn remember_secrets() {
+fn run(CommandLine { request, logging }: CommandLine) -> Result<u8> {
+    match request {
+        Request::Train(train) => training::train(&train),
+        Request::Run(run) => training::run(&run),
+        Request::Check(request) => check(&request),
+        Request::Manifest(request) => cluster::manifest(&request),
+        Request::Lint(request) => lint::run(&request),
+        Request::Submit(request) => cluster::submit(&request),
+        Request::Status(request) => cluster::status(&request),
+        Request::Logs(request) => hpurun_submit::show_logs(&request),
+        Request::Cancel(request) => hpurun_submit::cancel(&request).map(|()| 0),
+        Request::Port(request) => port::run(&request),
+        Request::Bench(request) => studies::bench(&request, &logging),
+        Request::Compare(request) => studies::compare(&request, &logging),
+        Request::Report(request) => report::run(&request),
+        Request::Validate(request) => studies::validate(&request, &logging),
+        Request::Completions(request) => completions::run(&request),
+        Request::Worker(worker) => hpurun_launch::serve_as_worker(worker.ssh_port(), worker.ssh_dir),
+        Request::SuperviseRank(_) => hpurun_launch::supervise().map(|()| 0),
+        Request::CheckRank(request) => output::text(&hpurun_check::run_as_rank(&request)?).map(|()| 0),
+    }
+}
+
+fn check(request: &Check) -> Result<u8> {
+    let checked = hpurun_check::check(request)?;
+    let has_failed = checked.count(Verdict::Fail) > 0;
+    if checked.is_first || has_failed {
+        if request.json { output::json(&checked) } else { output::text(&checked.to_string()) }?;
+    }
+    Ok(has_failed.into())
+}
+
+fn remember_secrets(request: &Request) {
     let text = |word: std::ffi::OsString| word.to_string_lossy().into_owned();
     let mut words: Vec<_> = std::env::args_os().map(text).collect();
     // Before a job's command, `--secret` only names a Kubernetes Secret.
-    if words.get(1).is_some_and(|command| ["submit", "manifest"].contains(&command.as_str())) {
+    if matches!(request, Request::Submit(_) | Request::Manifest(_)) {
         let own = words.iter_mut().take_while(|word| *word != "--");
         own.filter(|word| word.starts_with("--secret")).for_each(String::clear);
     }

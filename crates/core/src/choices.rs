@@ -1,6 +1,7 @@
 //! The named alternatives, each spelled the same on the command line, in JSON and in messages.
 
 use std::fmt;
+use std::str::FromStr;
 
 use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
@@ -21,7 +22,7 @@ macro_rules! choices {
 }
 
 choices! {
-    /// What computes.
+    /// The kind of device that trains.
     Device {
         /// Intel Gaudi cards
         Hpu,
@@ -55,16 +56,24 @@ choices! {
         Mnist,
         /// Pictures of clothes, downloaded once
         FashionMnist,
-        /// 10,000 training and 2,000 test digits of MNIST, inside the program
+        /// 10,000 training and 2,000 test digits of MNIST, built into hpurun
         Sample,
     }
 
-    /// What runs a built-in model.
+    /// The library that runs a built-in model.
     EngineKind {
         /// PyTorch, embedded with its Python
         Torch,
         /// libtorch alone, for CPU and CUDA
         Tch,
+    }
+
+    /// What stays the same as a scaling study adds cards.
+    Scaling {
+        /// The work of each card stays the same: the batch size per rank is fixed
+        Weak,
+        /// The total work stays the same: the global batch size is fixed
+        Strong,
     }
 
     /// The number format of the forward pass. Weights are always fp32.
@@ -80,5 +89,37 @@ impl EngineKind {
     /// The file name of the engine's program.
     pub fn program(self) -> String {
         format!("hpurun-{self}")
+    }
+}
+
+/// A device and an engine, written `cuda` or `cuda:tch`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Target {
+    /// The device.
+    pub device: Device,
+    /// The engine.
+    pub engine: EngineKind,
+}
+
+impl FromStr for Target {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let (device, engine) = text.trim().split_once(':').unwrap_or((text.trim(), "torch"));
+        let device = Device::from_str(device, true).map_err(|_| "the device must be cpu, cuda or hpu")?;
+        let engine = EngineKind::from_str(engine, true).map_err(|_| "the engine must be torch or tch")?;
+        match (device, engine) {
+            (Device::Hpu, EngineKind::Tch) => Err("the tch engine has no HPU device; write hpu"),
+            _ => Ok(Self { device, engine }),
+        }
+    }
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.engine {
+            EngineKind::Torch => write!(formatter, "{}", self.device),
+            engine => write!(formatter, "{}:{engine}", self.device),
+        }
     }
 }

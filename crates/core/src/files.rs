@@ -124,7 +124,8 @@ pub fn read_json<T: DeserializeOwned>(path: &Path, newest: u32) -> std::result::
     let text = fs_err::read(path).map_err(|error| Unreadable::Damaged(Error::usage(error.to_string())))?;
     let Version { format } = serde_json::from_slice(&text).map_err(damaged)?;
     if format > newest {
-        let message = format!("{} has format {format}, and this hpurun reads up to {newest}", path.display());
+        let message =
+            format!("{} has format {format}, but this hpurun reads formats up to {newest}", path.display());
         return Err(Unreadable::Newer(
             Error::usage(message).fix("use the hpurun that wrote it, or a later one"),
         ));

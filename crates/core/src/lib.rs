@@ -16,7 +16,7 @@ pub mod trace;
 mod training;
 pub mod variables;
 
-pub use choices::{Dataset, Device, EngineKind, Mode, Model, Precision};
+pub use choices::{Dataset, Device, EngineKind, Mode, Model, Precision, Scaling, Target};
 pub use duration::{parse_duration, parse_time_limit};
 pub use error::{Error, ErrorKind, Result};
 pub use finding::{Finding, Findings, Severity};

@@ -83,7 +83,7 @@ pub struct RunRecord {
     pub status: Status,
     /// hpurun's own exit code, once the run has ended.
     pub exit_code: Option<u8>,
-    /// What computed. `None` if no rank got as far as choosing.
+    /// The device. `None` if no rank got as far as choosing.
     pub device: Option<Device>,
     /// Whether that device was the emulator, in which case no speed is a Gaudi's.
     pub emulated: bool,
@@ -133,7 +133,7 @@ pub struct Training {
     pub dataset: Dataset,
     /// The forward pass's number format.
     pub precision: Precision,
-    /// Examples a step on each rank.
+    /// Examples per step on each rank.
     pub batch_size: usize,
     /// The device, as it names itself.
     pub device_name: Option<String>,

@@ -28,7 +28,7 @@ pub struct TrainOptions {
     pub data: DataSource,
     /// The forward pass's number format.
     pub precision: Precision,
-    /// Training examples a step on each rank.
+    /// Training examples per step on each rank.
     pub batch_size: usize,
     /// Test examples a pass on each rank.
     pub test_batch_size: usize,
@@ -54,7 +54,7 @@ pub struct TrainOptions {
     pub patience: u32,
     /// Steps between checkpoints within an epoch. `None` goes by the clock.
     pub checkpoint_every: Option<u64>,
-    /// Whether to carry on from the run folder's newest checkpoint.
+    /// Whether to resume from the run folder's newest checkpoint.
     pub resume: bool,
     /// A file in torch's format to start from.
     pub start_from: Option<PathBuf>,

@@ -21,11 +21,11 @@ const LOST_PEER: [&str; 5] = [
 ];
 
 /// Text in the log, what it means, and what to do.
-const KNOWN_DEATHS: [(&str, &str, &str); 7] = [
+const KNOWN_FAILURES: [(&str, &str, &str); 7] = [
     (
         "Synapse detected a device critical error",
         "its card had a critical error",
-        "run again, with --resume before any script to keep the run folder; if it recurs on this node, tell the site's support and avoid the node",
+        "run again, with --resume before any script to keep the run folder; if it happens again on this node, tell the site's support and avoid the node",
     ),
     (
         "Device acquire failed. No devices found",
@@ -35,7 +35,7 @@ const KNOWN_DEATHS: [(&str, &str, &str); 7] = [
     (
         "Device acquire failed",
         "it could not acquire its card, which another process may hold",
-        "run `hpurun check` to find a busy card; a card serves one process, so child processes must not touch the HPU",
+        "run `hpurun check` to find a busy card; only one process can use a card, so child processes must not touch the HPU",
     ),
     (
         "workspace Allocation of size",
@@ -104,7 +104,7 @@ fn cause(exit: &Exit, plan: Option<&RankPlan>, end: &LogEnd) -> Option<(String, 
     let exception =
         [&end.stderr, log].into_iter().find_map(|text| text.rsplit_once("Traceback (most recent call last)"));
     let ending = exception.filter(|_| signal.is_none()).map_or(log, |(_, exception)| exception);
-    if let Some((_, cause, fix)) = KNOWN_DEATHS.iter().find(|(text, ..)| ending.contains(text)) {
+    if let Some((_, cause, fix)) = KNOWN_FAILURES.iter().find(|(text, ..)| ending.contains(text)) {
         return Some(((*cause).into(), (*fix).into()));
     }
     let on_hpu = plan.is_some_and(|plan| plan.device == Device::Hpu);
@@ -112,9 +112,9 @@ fn cause(exit: &Exit, plan: Option<&RankPlan>, end: &LogEnd) -> Option<(String, 
         || (signal == Some(SIGBUS) && on_hpu)
     {
         return Some((
-            "on a Gaudi, this is how a Pod with too few huge pages dies".into(),
+            "on a Gaudi, this usually means that the Pod has too few huge pages".into(),
             format!(
-                "put `hugepages-2Mi: {PUBLISHED_HUGE_PAGES_MIB}Mi` under resources.limits; `hpurun check` shows the present limit"
+                "put `hugepages-2Mi: {PUBLISHED_HUGE_PAGES_MIB}Mi` under resources.limits; `hpurun check` shows the current limit"
             ),
         ));
     }

@@ -3,23 +3,25 @@
 //! Under another launcher each rank has a head of its own. Those share the folder, and know each other by the
 //! launch that `run.json` names.
 
+mod claim;
 mod log_file;
 mod records;
 
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use hpurun_core::record::{CHECKPOINTS_FOLDER, FORMAT, LOGS_FOLDER, METRICS_FILE, RESULT_FILE};
 use hpurun_core::{Error, Result, files};
 use hpurun_node::Environment;
+use hpurun_request::FolderFlags;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
+use self::claim::Claim;
+pub use self::claim::{DEFAULT_PARENT, StudyFolder, check_resume, new_folders};
 pub(crate) use self::log_file::LogFile;
 use crate::Placement;
 
-/// Where run folders go when `--out` is not given.
-pub const DEFAULT_PARENT: &str = "hpurun-runs";
 const MARKER_FILE: &str = "run.json";
 /// Held for a moment, by whoever changes the marker or the result.
 const EDIT_LOCK: &str = ".edit.lock";
@@ -27,15 +29,6 @@ const EDIT_LOCK: &str = ".edit.lock";
 const RUNNING_LOCK: &str = ".running.lock";
 /// How long the end of a run waits for a disk that refuses its last writes.
 const WRITE_TIMEOUT: Duration = Duration::from_secs(3);
-
-/// Which folder to use.
-#[derive(Clone, Debug, Default)]
-pub struct FolderRequest {
-    /// `None` makes a new one.
-    pub out: Option<PathBuf>,
-    /// Whether it may hold an earlier attempt.
-    pub resume: bool,
-}
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 struct Marker {
@@ -59,12 +52,6 @@ pub(crate) struct RunFolder {
     _running: fs_err::File,
 }
 
-enum Claim {
-    Ours(RunFolder),
-    Taken,
-    Running,
-}
-
 pub(crate) fn random_word() -> Result<String> {
     let mut bytes = [0; 16];
     getrandom::fill(&mut bytes).map_err(|error| Error::failed(format!("no random numbers: {error}")))?;
@@ -84,7 +71,7 @@ pub(crate) fn with_retries<T>(mut write: impl FnMut() -> Result<T>) -> Result<T>
 
 impl RunFolder {
     pub fn claim(
-        request: &FolderRequest,
+        request: &FolderFlags,
         command: &str,
         placement: &Placement,
         grace: Duration,
@@ -94,62 +81,19 @@ impl RunFolder {
             Placement::Rank(launcher) => Some((launcher.launch.as_str(), launcher.topology.rank)),
             _ => None,
         };
-        let Some(out) = &request.out else { return Self::claim_new(command, launch, environment) };
-        let unusable = |error: Error| {
-            Error::usage(error.message)
-                .fix(error.fix.unwrap_or("pass --out with a folder that you may write".into()))
-        };
-        // Kubernetes starts a Job's next Pod while the last is still saving.
-        let in_pod = environment.get("KUBERNETES_SERVICE_HOST").is_some();
-        let deadline =
-            Instant::now() + Duration::from_secs(2) + if in_pod { 2 * grace } else { Duration::ZERO };
-        loop {
-            match Self::try_claim(out, command, launch, request.resume).map_err(unusable)? {
-                Claim::Ours(folder) => return Ok(folder),
-                Claim::Running if Instant::now() < deadline => std::thread::sleep(Duration::from_millis(100)),
-                Claim::Running => {
-                    return Err(Error::usage(format!(
-                        "another hpurun is still running in {}",
-                        out.display()
-                    ))
-                    .fix("wait for it to end, or choose another --out"));
-                }
-                Claim::Taken => {
-                    return Err(Error::usage(format!("{} already holds a run", out.display()))
-                        .fix("add --resume to carry on with it, or choose another --out"));
-                }
-            }
-        }
+        // The heads of another launcher's ranks must all choose the same new folder.
+        let name = launch.map(|(launch, _)| hex::encode(&Sha256::digest(launch)[..4]));
+        claim::claim(request, (command, name), 2 * grace, environment, |path| {
+            Self::try_claim(path, command, launch, request.resume)
+        })
     }
 
-    fn claim_new(command: &str, launch: Option<(&str, u32)>, environment: &Environment) -> Result<Self> {
-        let mut parent = PathBuf::from(DEFAULT_PARENT);
-        if !hpurun_node::is_writable(&parent) {
-            parent = environment.scratch_folder().join(DEFAULT_PARENT);
-            tracing::warn!(
-                fix = "pass --out",
-                "the working folder is not writable, so the run folder is in {}",
-                parent.display()
-            );
-        }
-        let name = match launch {
-            Some((launch, _)) => hex::encode(&Sha256::digest(launch)[..4]),
-            None => humantime::format_rfc3339_seconds(SystemTime::now())
-                .to_string()
-                .replace(['-', ':', 'Z'], "")
-                .replace('T', "-"),
-        };
-        let mut path = parent.join(format!("{command}-{name}"));
-        for number in 2.. {
-            if let Claim::Ours(folder) = Self::try_claim(&path, command, launch, false)? {
-                return Ok(folder);
-            }
-            path.set_file_name(format!("{command}-{name}-{number}"));
-        }
-        unreachable!("some number is free")
-    }
-
-    fn try_claim(path: &Path, command: &str, launch: Option<(&str, u32)>, resume: bool) -> Result<Claim> {
+    fn try_claim(
+        path: &Path,
+        command: &str,
+        launch: Option<(&str, u32)>,
+        resume: bool,
+    ) -> Result<Claim<Self>> {
         let path = std::path::absolute(path)?;
         let holds = |name: &str| path.join(name).exists();
         // Looked at before anything is made, so that a folder which is refused stays as it was.
@@ -159,7 +103,7 @@ impl RunFolder {
             theirs.filter(|&name| !(holds(MARKER_FILE) || resume && name == CHECKPOINTS_FOLDER))
         {
             return Err(Error::usage(format!(
-                "{} already holds {name}, and is no run folder",
+                "{} already holds {name}, and is not a run folder",
                 path.display()
             ))
             .fix("choose another --out"));
@@ -178,18 +122,18 @@ impl RunFolder {
         });
         if !joins {
             if marker.attempt > 0 && !resume {
-                return Ok(Claim::Taken);
+                return Ok(Claim::Used);
             }
             if marker.attempt > 0 && marker.command != command {
                 return Err(Error::usage(format!(
-                    "{} is a folder of `hpurun {}`",
+                    "{} was written by `hpurun {}`",
                     path.display(),
                     marker.command
                 ))
                 .fix("choose another --out"));
             }
             if running.file().try_lock().is_err() {
-                return Ok(Claim::Running);
+                return Ok(Claim::Busy);
             }
             marker = Marker {
                 format: FORMAT,

@@ -16,13 +16,14 @@ use hpurun_core::Result;
 use hpurun_core::engine::Event;
 use hpurun_core::record::{RunRecord, Status};
 use hpurun_node::Environment;
+use hpurun_request::FolderFlags;
 
 use self::watch::{Ending, Watch};
 use crate::diagnosis::LogEnd;
 use crate::folder::{RunFolder, with_retries};
 use crate::rank::emulator_state;
 use crate::wire::{Hello, Report, Sender};
-use crate::{FolderRequest, Plan, RankPlan, Signals, Stream, process};
+use crate::{Plan, RankPlan, Signals, Stream, process};
 
 /// Whoever shows a run to the user.
 pub trait Observer: Send + Sync {
@@ -74,7 +75,7 @@ enum Notice {
 /// Runs a plan to its end. A run that fails is an [`Outcome`]; an error means that nothing ran.
 pub fn launch(
     plan: &Plan,
-    request: &FolderRequest,
+    request: &FolderFlags,
     signals: &Signals,
     observer: Arc<dyn Observer>,
 ) -> Result<Outcome> {

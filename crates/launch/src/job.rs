@@ -7,7 +7,7 @@ use std::time::Duration;
 use hpurun_core::{Device, Mode, TrainOptions};
 use hpurun_node::gaudi::{Generation, Release};
 use hpurun_node::python::{Candidate, Interpreter};
-use hpurun_node::{Node, Root};
+use hpurun_node::{Node, Root, verdicts};
 use serde::{Deserialize, Serialize};
 
 /// How long a card may take to reset itself after its last process.
@@ -37,7 +37,7 @@ pub struct Emulation {
     pub generation: Generation,
     /// The release of the Gaudi software.
     pub release: Release,
-    /// Cards on each node. `None` gives eight, or one a rank if that is more.
+    /// Cards on each node. `None` gives eight, or one per rank if that is more.
     pub cards: Option<u32>,
 }
 
@@ -104,10 +104,7 @@ impl Job {
     pub fn probe_node(&self) -> Node {
         let uses_cards = self.emulation.is_none() && self.device.is_none_or(|device| device == Device::Hpu);
         let timeout = RESET_TIMEOUT.min(self.time_limit.unwrap_or(Duration::MAX));
-        hpurun_check::wait_for_cards(
-            &Root::from_environment(),
-            if uses_cards { timeout } else { Duration::ZERO },
-        )
+        verdicts::wait_for_cards(&Root::from_environment(), if uses_cards { timeout } else { Duration::ZERO })
     }
 
     /// The program and its arguments.

@@ -136,7 +136,7 @@ impl Family {
             local_size: local_size.unwrap_or(local_rank.saturating_add(1)),
         };
         if rank >= world_size || local_rank >= topology.local_size || topology.local_size > world_size {
-            return Err(refuse(format!("contradict themselves: they describe {topology}")));
+            return Err(refuse(format!("are inconsistent: they describe {topology}")));
         }
         Ok(topology)
     }
@@ -271,9 +271,9 @@ mod tests {
     #[test]
     fn contradictions_are_refused() {
         let cases: [(&[&str], _); 8] = [
-            (&[TORCHRUN, "RANK=6"], "contradict themselves"),
-            (&[TORCHRUN, "LOCAL_RANK=3"], "contradict themselves"),
-            (&[INTEL, "MPI_LOCALNRANKS=5"], "contradict themselves"),
+            (&[TORCHRUN, "RANK=6"], "are inconsistent"),
+            (&[TORCHRUN, "LOCAL_RANK=3"], "are inconsistent"),
+            (&[INTEL, "MPI_LOCALNRANKS=5"], "are inconsistent"),
             (&[OPEN_MPI, "RANK=0 WORLD_SIZE=1 LOCAL_RANK=0"], "contradict Open MPI"),
             (&[TORCHRUN, "RANK=-1"], "RANK=-1"),
             (&[SRUN, "SLURM_NODEID=3"], "has no node 3"),

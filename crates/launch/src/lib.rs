@@ -5,6 +5,7 @@
 //! user's script as its child. Output, signals and exit statuses go over a connection between the two and
 //! never through mpirun. Either side cleans up when the other vanishes.
 
+mod children;
 mod diagnosis;
 pub mod engine;
 mod folder;
@@ -16,7 +17,7 @@ mod mpirun;
 mod plan;
 mod process;
 mod rank;
-pub mod script;
+mod script;
 mod signals;
 mod supervisor;
 mod wire;
@@ -24,13 +25,13 @@ mod worker;
 
 pub use crate::mpijob::operators_hostfile;
 pub use crate::mpirun::Mpirun;
-pub use folder::{DEFAULT_PARENT, FolderRequest};
+pub use children::Children;
+pub use folder::{DEFAULT_PARENT, StudyFolder, check_resume, new_folders};
 pub use head::{Observer, Outcome, launch};
 pub use job::{Emulation, Job, Work};
-pub use plan::{Placement, Plan, RankCount};
-pub use process::send_signal;
+pub use plan::{Placement, Plan};
 pub use rank::{RankPlan, Variable, choose_device};
-pub use signals::{Signals, catch_signals};
-pub use supervisor::{SUPERVISOR_COMMAND, supervise};
+pub use signals::Signals;
+pub use supervisor::supervise;
 pub use wire::Stream;
 pub use worker::serve_as_worker;

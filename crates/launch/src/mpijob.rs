@@ -7,10 +7,9 @@ use std::process::Command;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use hpurun_core::{Error, Result, counted, variables};
+use hpurun_core::{Error, Result, counted, text, variables};
 use hpurun_node::{Environment, command};
-
-use crate::RankCount;
+use hpurun_request::RankCount;
 
 const HOSTFILE_VARIABLES: [&str; 4] = [
     "OMPI_MCA_orte_default_hostfile",
@@ -18,10 +17,11 @@ const HOSTFILE_VARIABLES: [&str; 4] = [
     "HYDRA_HOST_FILE",
     "I_MPI_HYDRA_HOST_FILE",
 ];
+const LARGEST_HOSTFILE: usize = 4 << 20;
 const ATTEMPT_LIMIT: Duration = Duration::from_secs(15);
 
 /// Variables, or the starts of their names, that describe the launcher's own Pod.
-const OWN_TO_A_POD: [&str; 13] = [
+const SPECIFIC_TO_POD: [&str; 13] = [
     "HABANA_VISIBLE_",
     "HL_VISIBLE_",
     "HLS_MODULE_ID",
@@ -48,7 +48,7 @@ pub struct Host {
 #[derive(Clone, Debug)]
 pub struct Workers {
     pub hosts: Vec<Host>,
-    patience: Duration,
+    timeout: Duration,
 }
 
 /// The hostfile, if this is an MPIJob's launcher.
@@ -58,8 +58,8 @@ pub fn operators_hostfile(environment: &Environment) -> Option<PathBuf> {
         .then(|| named.unwrap_or("/etc/mpi/hostfile").into())
 }
 
-pub fn is_own_to_a_pod(name: &OsStr) -> bool {
-    OWN_TO_A_POD.iter().any(|prefix| name.as_encoded_bytes().starts_with(prefix.as_bytes()))
+pub fn is_specific_to_pod(name: &OsStr) -> bool {
+    SPECIFIC_TO_POD.iter().any(|prefix| name.as_encoded_bytes().starts_with(prefix.as_bytes()))
 }
 
 impl Workers {
@@ -67,14 +67,14 @@ impl Workers {
     pub fn read(
         hostfile: &Path,
         count: RankCount,
-        patience: Duration,
+        timeout: Duration,
         environment: &Environment,
     ) -> Result<Self> {
         let fix = "give the MPIJob a Worker section, with replicas times slotsPerWorker at least the number of ranks";
         let refuse =
             |why: String| Error::usage(format!("the hostfile {} {why}", hostfile.display())).fix(fix);
-        let text =
-            std::fs::read_to_string(hostfile).map_err(|error| refuse(format!("cannot be read: {error}")))?;
+        let text = text::read(hostfile, LARGEST_HOSTFILE)
+            .map_err(|error| refuse(format!("cannot be read: {error}")))?;
         let slots = ["OMPI_MCA_orte_set_default_slots", "I_MPI_PERHOST"]
             .iter()
             .find_map(|name| environment.get(name)?.parse().ok());
@@ -100,7 +100,7 @@ impl Workers {
             return Err(refuse(format!("has {} for {wanted} ranks", counted(wanted - left, "slot"))));
         }
         hosts.retain(|host| host.ranks > 0);
-        Ok(Self { hosts, patience })
+        Ok(Self { hosts, timeout })
     }
 
     pub fn ranks(&self) -> u32 {
@@ -109,7 +109,7 @@ impl Workers {
 
     /// A Pod can be ready before its sshd listens or its name resolves, so the test is a real login.
     pub fn wait(&self, environment: &Environment) -> Result<()> {
-        let deadline = Instant::now() + self.patience;
+        let deadline = Instant::now() + self.timeout;
         let wait_for = |host: &Host| {
             let mut announced = false;
             loop {
@@ -129,7 +129,7 @@ impl Workers {
                 if !std::mem::replace(&mut announced, true) {
                     tracing::info!(
                         "waiting up to {} for {}",
-                        humantime::format_duration(self.patience),
+                        humantime::format_duration(self.timeout),
                         host.name
                     );
                 }
@@ -147,8 +147,8 @@ impl Workers {
         if missing.is_empty() {
             return Ok(());
         }
-        let (count, patience) = (counted(missing.len(), "worker"), humantime::format_duration(self.patience));
-        Err(Error::failed(format!("{count} of {} did not answer within {patience}:{}", self.hosts.len(), missing.concat()))
+        let (count, timeout) = (counted(missing.len(), "worker"), humantime::format_duration(self.timeout));
+        Err(Error::failed(format!("{count} of {} did not answer within {timeout}:{}", self.hosts.len(), missing.concat()))
             .fix("see why with `kubectl describe pod`; if it is only waiting for cards or an image, raise --wait-for-workers"))
     }
 
@@ -208,7 +208,7 @@ pub fn ssh_arguments(given: Option<&str>, environment: &Environment) -> String {
 /// Takes Open MPI's `host slots=8` and Hydra's `host:8`. A host that is named twice has both lines' slots.
 fn parse(text: &str, default_slots: u32) -> std::result::Result<Vec<Host>, String> {
     let mut hosts: Vec<Host> = Vec::new();
-    for (number, line) in (1..).zip(text.trim_start_matches('\u{feff}').lines()) {
+    for (number, line) in (1..).zip(text.lines()) {
         let mut words = line.split('#').next().unwrap_or_default().split_whitespace();
         let Some(first) = words.next() else { continue };
         let (name, slots) = match first.split_once(':') {
@@ -248,7 +248,8 @@ mod tests {
             let after = [format!(" slots={slots}"), format!(":{slots}"), String::new(), format!("\tSLOTS={slots} max_slots=9")];
             let lines: String = names.iter().map(|name| format!("{name}{}{ending}", after[style])).collect();
             let hosts: Vec<_> = names.into_iter().map(|name| Host { name, ranks: slots }).collect();
-            prop_assert_eq!(parse(&format!("{}{lines}", if bom { "\u{feff}" } else { "" }), slots), Ok(hosts));
+            let file = format!("{}{lines}", if bom { "\u{feff}" } else { "" });
+            prop_assert_eq!(parse(&text::decode(file.as_bytes()).unwrap(), slots), Ok(hosts));
         }
     }
 

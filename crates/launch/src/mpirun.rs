@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use hpurun_core::{Error, Result, variables};
 use hpurun_node::{Environment, command};
+use hpurun_request::{Request, SuperviseRank};
 
-use crate::SUPERVISOR_COMMAND;
 use crate::launcher::Family;
 use crate::mpijob::{Workers, ssh_arguments, ssh_setting};
 
@@ -50,8 +50,9 @@ impl Mpirun {
         let path =
             path.ok_or_else(|| Error::usage("several ranks need mpirun, and none was found").fix(install))?;
         let path = std::path::absolute(path)?;
-        let unusable =
-            |why: &str| Error::usage(format!("{} is no usable mpirun: {why}", path.display())).fix(install);
+        let unusable = |why: &str| {
+            Error::usage(format!("{} is not a usable mpirun: {why}", path.display())).fix(install)
+        };
         let answer = command::ask(Command::new(&path).arg("--version"), Duration::from_secs(30))
             .map_err(|error| unusable(&error.to_string()))?;
         let text = &answer.stdout;
@@ -127,7 +128,7 @@ impl Mpirun {
 }
 
 fn with_supervisor(mut command: Command) -> Result<Command> {
-    command.arg(std::env::current_exe()?).arg(SUPERVISOR_COMMAND);
+    command.arg(std::env::current_exe()?).args(Request::from(SuperviseRank {}).to_args());
     Ok(command)
 }
 

@@ -1,10 +1,12 @@
 //! Flags, variables and node facts, resolved into one value that is printed or launched.
 
+mod request;
+
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use hpurun_core::{Error, Result, Topology, counted};
 use hpurun_node::{Environment, Node, python};
+use hpurun_request::{HostFlags, RankCount};
 use sha2::{Digest, Sha256};
 
 use crate::launcher::{Family, Launcher};
@@ -13,21 +15,9 @@ use crate::rank::Place;
 use crate::{Job, Mpirun, RankPlan};
 
 /// Far above the cards of any cluster that hpurun is for, and low enough that a typo starts no fork bomb.
-const MOST_RANKS: u32 = 4096;
+const MAX_RANKS: u32 = 4096;
 /// Below Linux's range for outgoing connections.
 const DERIVED_PORTS: std::ops::Range<u16> = 20_000..29_000;
-
-/// How many ranks were asked for.
-#[derive(Clone, Copy, Debug, Default)]
-pub enum RankCount {
-    /// No number was given.
-    #[default]
-    Unstated,
-    /// `-n`.
-    Total(u32),
-    /// `--nproc-per-node`.
-    PerNode(u32),
-}
 
 /// Where the ranks run, and who starts them.
 #[derive(Clone, Debug)]
@@ -47,17 +37,13 @@ pub enum Placement {
 
 impl Placement {
     /// Another launcher comes first, then a hostfile, then this node.
-    pub fn resolve(
-        count: RankCount,
-        hostfile: Option<&Path>,
-        patience: Duration,
-        environment: &Environment,
-    ) -> Result<Self> {
+    pub fn resolve(count: RankCount, hosts: &HostFlags, environment: &Environment) -> Result<Self> {
+        let hostfile = hosts.hostfile.as_deref();
         if let RankCount::Total(ranks) | RankCount::PerNode(ranks) = count
-            && !(1..=MOST_RANKS).contains(&ranks)
+            && !(1..=MAX_RANKS).contains(&ranks)
         {
             return Err(Error::usage(format!("{ranks} ranks cannot be started"))
-                .fix(format!("ask for 1 to {MOST_RANKS}")));
+                .fix(format!("ask for 1 to {MAX_RANKS}")));
         }
         if let Some(launcher) = Launcher::detect(environment, Family::of_parent())? {
             let Topology { world_size, local_size, rank, .. } = launcher.topology;
@@ -74,17 +60,17 @@ impl Placement {
                 RankCount::Total(ranks) | RankCount::PerNode(ranks) => {
                     let Launcher { family, topology, .. } = launcher;
                     return Err(Error::usage(format!(
-                        "{} asked for, but {family} has started this as {topology}",
+                        "{} requested, but {family} has started this as {topology}",
                         counted(ranks, "rank")
                     ))
-                    .fix("leave -n out under another launcher, or start hpurun without that launcher"));
+                    .fix("remove -n under another launcher, or start hpurun without that launcher"));
                 }
             }
         }
         if let Some(hostfile) =
             hostfile.map(Path::to_owned).or_else(|| mpijob::operators_hostfile(environment))
         {
-            let workers = Workers::read(&hostfile, count, patience, environment)?;
+            let workers = Workers::read(&hostfile, count, hosts.worker_timeout(), environment)?;
             return Ok(Self::Workers(Mpirun::find(environment)?, workers));
         }
         Ok(match count {
@@ -179,7 +165,7 @@ impl Placement {
                 if local_size < world_size {
                     place.first_host.clone_from(&launcher.first_host);
                 }
-                // The ranks cannot confer, so each works the same port out.
+                // The ranks cannot talk to each other yet, so each works the same port out.
                 let digest = Sha256::digest(&launcher.launch);
                 place.port = DERIVED_PORTS.start
                     + u16::from_be_bytes([digest[0], digest[1]]) % DERIVED_PORTS.len() as u16;

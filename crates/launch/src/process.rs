@@ -16,7 +16,7 @@ use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::{Pid, getpid, getppid, setsid};
 
 /// A process in the kernel, such as one that waits on a stuck card, may never die.
-const KILL_PATIENCE: Duration = Duration::from_secs(3);
+const KILL_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub struct Process {
     pub pid: Pid,
@@ -88,7 +88,7 @@ pub fn reap() -> bool {
 
 /// Kills until nothing is left, since a process may fork while the list is read.
 pub fn kill_descendants(spared: &[Pid]) {
-    let deadline = Instant::now() + KILL_PATIENCE;
+    let deadline = Instant::now() + KILL_TIMEOUT;
     loop {
         let living = descendants(spared);
         if living.is_empty() || Instant::now() > deadline {
@@ -129,6 +129,7 @@ impl Detached {
     /// Starts it in a session of its own: a terminal's Ctrl-C then reaches only the head, which passes it on
     /// once, and the child may still read the terminal.
     pub fn spawn(self, command: &mut Command) -> io::Result<Child> {
+        hpurun_node::command::log_start(command);
         let prepare = move || {
             setsid()?;
             prctl::set_pdeathsig(self.on_parent_death)?;

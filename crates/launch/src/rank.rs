@@ -5,12 +5,13 @@ mod device;
 mod gaudi;
 mod open_mpi;
 
+use std::fmt;
 use std::path::PathBuf;
 
-use hpurun_check::Verdict;
 use hpurun_core::{Device, Error, Mode, Result, Topology, variables};
 use hpurun_node::gaudi::Generation;
-use hpurun_node::{Environment, Node};
+use hpurun_node::verdicts::Verdict;
+use hpurun_node::{Environment, Node, verdicts};
 use serde::{Deserialize, Serialize};
 
 pub use self::device::choose_device;
@@ -50,6 +51,15 @@ pub struct Variable {
     pub why: String,
 }
 
+impl fmt::Display for Variable {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.pad(&match &self.value {
+            Some(value) => format!("{}={value}", self.name),
+            None => format!("unset {}", self.name),
+        })
+    }
+}
+
 /// What one rank gets on its node. `--plan` prints this, and a supervisor starts its child from it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct RankPlan {
@@ -58,7 +68,7 @@ pub struct RankPlan {
     pub topology: Topology,
     /// Its host name.
     pub node: String,
-    /// What computes.
+    /// The device.
     pub device: Device,
     /// Why that device.
     pub device_reason: String,
@@ -82,8 +92,8 @@ pub struct RankPlan {
     pub warnings: Vec<Error>,
 }
 
-/// A plan being drawn up.
-struct Draft<'a> {
+/// A plan that is being built.
+struct PlanBuilder<'a> {
     job: &'a Job,
     place: &'a Place,
     node: &'a Node,
@@ -92,6 +102,13 @@ struct Draft<'a> {
 }
 
 impl RankPlan {
+    /// Its card and CPUs, with the reason for those.
+    pub fn resources(&self) -> String {
+        let cpus = self.cpus.as_deref().map(|cpus| format!("CPUs {}", hpurun_node::format_cpu_list(cpus)));
+        let card = self.module_id.map_or(String::new(), |module| format!("module {module}, "));
+        format!("{card}{} ({})", cpus.as_deref().unwrap_or("no CPU binding"), self.cpus_reason)
+    }
+
     pub(crate) fn new(job: &Job, place: &Place, node: &Node, environment: &Environment) -> Result<Self> {
         let (device, device_reason) =
             choose_device(job.device, job.allow_cuda, job.emulation.as_ref(), node, environment)?;
@@ -110,26 +127,26 @@ impl RankPlan {
             variables: Vec::new(),
             warnings: Vec::new(),
         };
-        let mut draft = Draft { job, place, node, environment, plan };
-        draft.rank_variables();
-        draft.slurm_variables();
-        draft.choose_mode()?;
+        let mut builder = PlanBuilder { job, place, node, environment, plan };
+        builder.rank_variables();
+        builder.slurm_variables();
+        builder.choose_mode()?;
         let numa_nodes = match device {
-            Device::Hpu => draft.assign_card()?,
-            Device::Cuda => draft.check_gpus().map(|()| Vec::new())?,
+            Device::Hpu => builder.assign_card()?,
+            Device::Cuda => builder.check_gpus().map(|()| Vec::new())?,
             Device::Cpu => Vec::new(),
         };
-        draft.bind(&numa_nodes);
-        draft.runtime_variables();
-        draft.open_mpi_variables();
+        builder.bind(&numa_nodes);
+        builder.runtime_variables();
+        builder.open_mpi_variables();
         if job.check {
-            draft.check_node()?;
+            builder.check_node()?;
         }
-        Ok(draft.plan)
+        Ok(builder.plan)
     }
 }
 
-impl Draft<'_> {
+impl PlanBuilder<'_> {
     fn set(&mut self, name: &str, value: impl ToString, why: impl Into<String>) {
         self.plan.variables.push(Variable {
             name: name.to_owned(),
@@ -240,7 +257,7 @@ impl Draft<'_> {
                     topology.local_size as usize,
                 );
                 if let Some(trouble) = share.trouble {
-                    self.warn(trouble, "give the container more CPUs, or start fewer ranks; speeds will say little until then");
+                    self.warn(trouble, "give the container more CPUs, or start fewer ranks; until then, measured speeds are not reliable");
                 }
                 (self.plan.cpus, self.plan.cpus_reason) = (share.cpus, share.why);
                 share.threads
@@ -253,8 +270,8 @@ impl Draft<'_> {
         if own.is_some() && own != self.environment.get(variables::CHOSEN_THREADS) {
             return self.default("OMP_NUM_THREADS", threads, "");
         }
-        self.set("OMP_NUM_THREADS", threads, "one a core of the rank's share, within the CPU quota");
-        self.set(variables::CHOSEN_THREADS, threads, "marks that count as hpurun's choice");
+        self.set("OMP_NUM_THREADS", threads, "one per core of the rank's share, within the CPU quota");
+        self.set(variables::CHOSEN_THREADS, threads, "records that hpurun chose the number of threads");
     }
 
     fn runtime_variables(&mut self) {
@@ -297,10 +314,10 @@ impl Draft<'_> {
                 .interpreter
                 .as_ref()
                 .filter(|python| python.bridge.is_some() || !matches!(self.job.work, Work::Program(_)));
-            lines = hpurun_check::before_training(self.node, python);
+            lines = verdicts::before_training(self.node, python);
         }
         if self.job.training().is_none() {
-            lines.push(hpurun_check::shared_memory(self.node));
+            lines.push(verdicts::shared_memory(self.node));
         }
         lines.sort_by_key(|line| std::cmp::Reverse(line.verdict));
         for line in lines {
@@ -309,7 +326,7 @@ impl Draft<'_> {
                 // Intel's tolerance varies with the release, so only a trial on the card can tell.
                 Verdict::Fail if line.rule == "driver" => self.warn(line.message, fix),
                 Verdict::Fail => {
-                    return Err(Error::failed(line.message).fix(fix + "; --no-check starts regardless"));
+                    return Err(Error::failed(line.message).fix(fix + "; to start anyway, pass --no-check"));
                 }
                 Verdict::Warn => self.warn(line.message, fix),
                 Verdict::Pass | Verdict::Skip => {}

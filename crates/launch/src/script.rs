@@ -68,7 +68,7 @@ pub fn resolve(
                 "{} is for {interpreter}, and is not executable",
                 path.display()
             ))
-            .fix("make it so with `chmod +x`; for an sbatch file, see `hpurun submit --from-sbatch`"));
+            .fix("run `chmod +x` on it; for an sbatch file, see `hpurun submit --from-sbatch`"));
         }
     }
     if is_module {

@@ -46,7 +46,7 @@ impl Signals {
 }
 
 /// Catches each signal that hpurun passes on. Under `nohup`, SIGHUP stays ignored.
-pub fn catch_signals() -> Result<signal_hook::iterator::Signals> {
+pub(crate) fn catch_signals() -> Result<signal_hook::iterator::Signals> {
     let ignored =
         process::own_status("SigIgn:").and_then(|mask| u64::from_str_radix(&mask, 16).ok()).unwrap_or(0);
     let under_nohup = ignored & (1 << (SIGHUP - 1)) != 0;

@@ -31,10 +31,8 @@ use crate::rank::emulator_state;
 use crate::wire::{self, Exit, Frame, Hello, Order, Preparation, Report, Sender, Stream, Streams};
 use crate::{RankPlan, signals};
 
-/// The hidden command that makes hpurun a supervisor.
-pub const SUPERVISOR_COMMAND: &str = "supervise-rank";
 /// How long the processes that a rank leaves behind have to end by themselves, and again after SIGTERM.
-const STRAGGLER_GRACE: Duration = Duration::from_secs(2);
+const LEFTOVER_GRACE: Duration = Duration::from_secs(2);
 /// The head's own settings, which would point an hpurun inside the rank at this run.
 const NOT_FOR_THE_CHILD: [&str; 5] =
     [variables::HEAD, variables::HEAD_TOKEN, variables::HEAD_TOPOLOGY, variables::OUT, variables::RESUME];
@@ -54,7 +52,9 @@ struct Shared {
 pub fn supervise() -> Result<()> {
     let own = Environment::current();
     let (Some(address), Some(token)) = (own.get(variables::HEAD), own.get(variables::HEAD_TOKEN)) else {
-        return Err(Error::usage("this command is hpurun's own").fix("use `hpurun run` or `hpurun train`"));
+        return Err(
+            Error::usage("this command is internal to hpurun").fix("use `hpurun run` or `hpurun train`")
+        );
     };
     process::adopt_orphans();
     let unreachable =
@@ -261,12 +261,12 @@ impl Rank {
         let (at, wall_seconds) = (wire::now(), started.elapsed().as_secs_f64());
         shared.child.store(-1, SeqCst);
         let cards = sampler.map(Sampler::stop).unwrap_or_default();
-        let stragglers = end_stragglers(shared);
-        if !stragglers.is_empty() {
+        let leftovers = stop_leftovers(shared);
+        if !leftovers.is_empty() {
             let message = format!(
-                "ended what rank {} left running: {}",
+                "stopped the processes that rank {} left running: {}",
                 self.plan.topology.rank,
-                stragglers.join(", ")
+                leftovers.join(", ")
             );
             head.send(&Report::Event(Event::Note { message }))?;
         }
@@ -298,15 +298,15 @@ impl Rank {
 ///
 /// A helper such as `tee` needs a moment to finish. A shell dies of a signal at once and leaves the real program
 /// behind, so after a signal the orphans get SIGTERM without delay, and the rest of the grace period.
-fn end_stragglers(shared: &Shared) -> Vec<String> {
+fn stop_leftovers(shared: &Shared) -> Vec<String> {
     let started = Instant::now();
     let mut told = BTreeMap::new();
     while process::reap() && !shared.killed.load(SeqCst) {
         let stopping = shared.stopping.load(SeqCst);
-        if !stopping && started.elapsed() > 2 * STRAGGLER_GRACE {
+        if !stopping && started.elapsed() > 2 * LEFTOVER_GRACE {
             break;
         }
-        if stopping || started.elapsed() > STRAGGLER_GRACE {
+        if stopping || started.elapsed() > LEFTOVER_GRACE {
             for orphan in process::descendants(&[]).into_iter().filter(|process| process.parent == getpid()) {
                 if told.insert(orphan.pid, orphan.name).is_none() {
                     let _ =

@@ -126,7 +126,7 @@ impl Sender {
         self.0.lock().unwrap_or_else(PoisonError::into_inner).write_all(&frame)
     }
 
-    pub fn hang_up(&self) {
+    pub fn disconnect(&self) {
         let _ = self.0.lock().unwrap_or_else(PoisonError::into_inner).shutdown(std::net::Shutdown::Both);
     }
 }

@@ -10,17 +10,18 @@ use std::time::{Duration, Instant};
 use hpurun_core::signals::STOPPING;
 use hpurun_core::{Error, Result};
 use hpurun_node::{Environment, command};
+use hpurun_request::{Request, SuperviseRank};
 use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::{Pid, User, geteuid};
 use signal_hook::consts::SIGTERM;
 
 use crate::process::{self, Detached};
-use crate::{SUPERVISOR_COMMAND, signals};
+use crate::signals;
 
 const POLL: Duration = Duration::from_millis(100);
 /// How long mpirun's daemon has to say goodbye once its ranks have ended.
-const SESSION_PATIENCE: Duration = Duration::from_secs(3);
+const SESSION_TIMEOUT: Duration = Duration::from_secs(3);
 /// Variables, or the starts of their names, that a login needs of this Pod: sshd would clear them. The job's own
 /// come from the launcher.
 const FOR_LOGINS: [&str; 9] = [
@@ -140,8 +141,9 @@ fn has_ended(wanted: Pid) -> bool {
 }
 
 fn supervisors() -> impl Iterator<Item = Pid> {
-    let supervises =
-        |arguments: Vec<String>| arguments.get(1).is_some_and(|command| command == SUPERVISOR_COMMAND);
+    let supervises = |arguments: Vec<String>| {
+        arguments.get(1).is_some_and(|command| command == Request::from(SuperviseRank {}).name())
+    };
     process::descendants(&[])
         .into_iter()
         .filter(move |process| supervises(process.arguments()))
@@ -161,7 +163,7 @@ fn let_ranks_stop() {
     while process::reap() && supervisors().next().is_some() {
         thread::sleep(POLL);
     }
-    let deadline = Instant::now() + SESSION_PATIENCE;
+    let deadline = Instant::now() + SESSION_TIMEOUT;
     while process::reap() && Instant::now() < deadline {
         thread::sleep(POLL);
     }

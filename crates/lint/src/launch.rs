@@ -1,20 +1,10 @@
-//! What an hpurun command in a manifest starts.
+//! What an hpurun command in a manifest starts, read by hpurun's own parser.
 
+use hpurun_request::Request;
 use hpurun_shell::{Arg, Call};
 
-/// The options that take no value, of the commands that take a script.
-const SWITCHES: [&str; 8] = [
-    "--resume",
-    "--no-bind",
-    "--no-check",
-    "--plan",
-    "--json",
-    "--emulate-hpu",
-    "--autocast",
-    "--no-dropout",
-];
-
 pub struct Launch<'a> {
+    pub request: Request,
     /// The most that run at once. `None` leaves it to hpurun's default.
     pub ranks: Option<u32>,
     /// The user's script or program with its arguments, if there is one.
@@ -24,47 +14,28 @@ pub struct Launch<'a> {
 impl<'a> Launch<'a> {
     /// `None` if the text does not decide it.
     pub fn of(hpurun: &Call<'a>, nodes: u32) -> Option<Self> {
-        let (command, mut rest) = hpurun.rest.split_first()?;
-        let command = command.text.as_str();
-        let takes_script = matches!(command, "run" | "bench");
-        let mut ranks = (command == "compare").then_some(1);
-        while let [arg, following @ ..] = rest {
-            let text = arg.text.as_str();
-            let (name, attached) = match text.split_once('=') {
-                Some((name, value)) => (name, Some(value)),
-                None if text.len() > 2 && text.starts_with("-n") => ("-n", Some(&text[2..])),
-                None => (text, None),
-            };
-            let value = attached.or(following.first().map(|next| next.text.as_str())).unwrap_or_default();
-            match name {
-                "-n" | "--ranks" => ranks = Some(value.parse().ok()?),
-                "--nproc-per-node" | "--nproc_per_node" => {
-                    ranks = Some(nodes.checked_mul(value.parse().ok()?)?)
-                }
-                "--cards" if command == "bench" => {
-                    ranks = value
-                        .split(',')
-                        .map(|size| size.parse().ok())
-                        .collect::<Option<Vec<u32>>>()?
-                        .into_iter()
-                        .max();
-                }
-                // Each size is then a job of its own.
-                "--submit" => return None,
-                // Such a module is a launcher, whose flags are not read here.
-                "-m" | "--module" if value.starts_with("torch.") || value.starts_with("accelerate.") => {
-                    return None;
-                }
-                "-m" | "--module" | "--" => return Some(Self { ranks, program: following }),
-                _ if takes_script && !name.starts_with('-') => break,
-                // It may expand to any flags.
-                _ if arg.known().is_none() && attached.is_none() => return None,
-                _ => {}
-            }
-            let has_value =
-                name.starts_with('-') && takes_script && attached.is_none() && !SWITCHES.contains(&name);
-            rest = following.get(usize::from(has_value)..)?;
+        // A value that only the shell knows is tried twice, and counts as long as the ranks do not depend on it.
+        let parse =
+            |stand_in| Request::parse(hpurun.rest.iter().map(|arg| with_stand_in(arg, stand_in))).ok();
+        let (request, other) = (parse("1")?, parse("2")?);
+        let script = request.script().cloned().unwrap_or_default();
+        let program = &hpurun.rest[hpurun.rest.len().checked_sub(script.command.len())?..];
+        // Such a module is a launcher, whose flags are not read here.
+        let is_launcher =
+            |name: &Arg| ["torch.", "accelerate."].iter().any(|start| name.text.starts_with(start));
+        if request.rank_count() != other.rank_count()
+            || script.module && program.first().is_some_and(is_launcher)
+        {
+            return None;
         }
-        Some(Self { ranks, program: rest })
+        Some(Self { ranks: request.rank_count().total(nodes), request, program })
+    }
+}
+
+fn with_stand_in(arg: &Arg, stand_in: &str) -> String {
+    match (arg.known(), arg.text.split_once('=')) {
+        (Some(text), _) => text.to_owned(),
+        (None, Some((flag, _))) if flag.starts_with('-') => format!("{flag}={stand_in}"),
+        (None, _) => stand_in.to_owned(),
     }
 }

@@ -1,4 +1,4 @@
-//! Asking another program a question without waiting for ever.
+//! Running another program for its output, with a timeout.
 
 use std::io::{self, Read};
 use std::os::unix::process::CommandExt;
@@ -7,10 +7,11 @@ use std::sync::mpsc;
 use std::thread;
 use std::time::{Duration, Instant};
 
+use hpurun_core::secrets;
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 
-const MOST_BYTES: u64 = 1 << 20;
+const MAX_BYTES: u64 = 1 << 20;
 
 /// What a program printed.
 #[derive(Debug)]
@@ -29,8 +30,18 @@ impl Answer {
     }
 }
 
+/// For `-v`.
+pub fn log_start(command: &Command) {
+    let words = std::iter::once(command.get_program()).chain(command.get_args());
+    let words =
+        secrets::mask_command(&words.map(|word| word.to_string_lossy().into_owned()).collect::<Vec<_>>());
+    let shown = words.iter().map(|word| if word.contains('\n') { "(a script)" } else { word });
+    tracing::debug!("starting {}", shown.collect::<Vec<_>>().join(" "));
+}
+
 /// Runs `command` to its end. Past `limit` it is killed, with its children, and the error is `TimedOut`.
 pub fn ask(command: &mut Command, limit: Duration) -> io::Result<Answer> {
+    log_start(command);
     let deadline = Instant::now() + limit;
     let mut child = command
         .stdin(Stdio::null())
@@ -63,7 +74,7 @@ fn in_background<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -
 fn read_text(stream: Option<impl Read>) -> String {
     let mut bytes = Vec::new();
     if let Some(stream) = stream {
-        let _ = stream.take(MOST_BYTES).read_to_end(&mut bytes);
+        let _ = stream.take(MAX_BYTES).read_to_end(&mut bytes);
     }
     String::from_utf8_lossy(&bytes).into_owned()
 }

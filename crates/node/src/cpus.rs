@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use crate::{Root, cgroup};
 
 /// Above any kernel's CPU numbers, so that a damaged list cannot fill memory.
-const MOST_CPUS: usize = 1 << 16;
+const MAX_CPUS: usize = 1 << 16;
 
 /// The allowed hardware threads of one physical core.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -76,7 +76,7 @@ fn parse_cpu_list(text: &str) -> Option<Vec<usize>> {
     let mut cpus = Vec::new();
     for part in text.split(',') {
         let (first, last) = part.split_once('-').unwrap_or((part, part));
-        cpus.extend(first.parse().ok()?..=last.parse().ok().filter(|&last: &usize| last < MOST_CPUS)?);
+        cpus.extend(first.parse().ok()?..=last.parse().ok().filter(|&last: &usize| last < MAX_CPUS)?);
     }
     Some(cpus)
 }
@@ -110,7 +110,7 @@ mod tests {
 
         #[test]
         fn any_text_is_read_or_refused(text in "[0-9,-]{0,24}") {
-            prop_assert!(parse_cpu_list(&text).into_iter().flatten().all(|cpu| cpu < MOST_CPUS));
+            prop_assert!(parse_cpu_list(&text).into_iter().flatten().all(|cpu| cpu < MAX_CPUS));
         }
     }
 

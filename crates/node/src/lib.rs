@@ -1,4 +1,4 @@
-//! What the node and the container offer. Files are read under a replaceable root, and nothing is changed.
+//! What the node and the container offer, and whether that is enough to train. Files are read under a replaceable root, and nothing is changed.
 
 mod cards;
 mod cgroup;
@@ -10,6 +10,7 @@ pub mod hl_smi;
 mod memory;
 pub mod python;
 mod root;
+pub mod verdicts;
 
 use std::net::IpAddr;
 use std::path::Path;

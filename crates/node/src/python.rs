@@ -93,7 +93,7 @@ pub fn not_found() -> Error {
 pub fn describe(python: &Path) -> Result<Interpreter> {
     let unusable = |why: &str| {
         Error::usage(format!("{} does not work as a Python 3: {why}", python.display()))
-            .fix("name another with --python PATH")
+            .fix("choose another with --python PATH")
     };
     let answer = command::ask(Command::new(python).args(["-c", DESCRIBE]), TIME_LIMIT)
         .map_err(|error| unusable(&error.to_string()))?;

@@ -1,9 +1,9 @@
 //! Two devices side by side: the code, then the numbers, then the verdict.
 
 use hpurun_core::counted;
+use hpurun_core::engine::{Excerpt, TOPICS};
 use hpurun_core::record::{Status, Training};
 use hpurun_study::Label;
-use hpurun_study::comparison::code::{Excerpt, TOPICS};
 use hpurun_study::comparison::{
     Comparison, LayerDifference, Measurement, Parting, Side, StepDifference, Verdict,
 };

@@ -1,58 +1,26 @@
 //! Two devices, given the same initial weights and the same batches.
 
-pub mod code;
 mod differences;
+mod measure;
 
-use std::fmt;
 use std::path::Path;
-use std::str::FromStr;
 
-use clap::ValueEnum;
+pub use hpurun_core::Target;
+use hpurun_core::engine::Code;
 use hpurun_core::record::{RESULT_FILE, RunRecord, Status, Training};
 use hpurun_core::trace::{self, TRACE_FILE, Trace};
-use hpurun_core::{Device, EngineKind, Error, Result, files};
+use hpurun_core::{Error, Result, files};
 use serde::{Deserialize, Serialize};
 
-use self::code::Code;
 pub use self::differences::{LayerDifference, Parting, Quantity, StepDifference, Tolerances};
+pub use self::measure::compare;
+pub(crate) use self::measure::plan;
 use crate::{Label, Metrics};
 
 /// The version of `comparison.json`, and of a recording.
 pub const FORMAT: u32 = 1;
 /// Its name in a comparison's folder.
 pub const COMPARISON_FILE: &str = "comparison.json";
-
-/// A device and an engine, written `cuda` or `cuda:tch`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Target {
-    /// What computes.
-    pub device: Device,
-    /// What runs the model.
-    pub engine: EngineKind,
-}
-
-impl FromStr for Target {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> std::result::Result<Self, Self::Err> {
-        let (device, engine) = text.trim().split_once(':').unwrap_or((text.trim(), "torch"));
-        let device = Device::from_str(device, true).map_err(|_| "the device must be cpu, cuda or hpu")?;
-        let engine = EngineKind::from_str(engine, true).map_err(|_| "the engine must be torch or tch")?;
-        match (device, engine) {
-            (Device::Hpu, EngineKind::Tch) => Err("the tch engine has no HPU device; write hpu"),
-            _ => Ok(Self { device, engine }),
-        }
-    }
-}
-
-impl fmt::Display for Target {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.engine {
-            EngineKind::Torch => write!(formatter, "{}", self.device),
-            engine => write!(formatter, "{}:{engine}", self.device),
-        }
-    }
-}
 
 /// What a side's run came to.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -85,13 +53,13 @@ pub struct Recording {
 
 impl Recording {
     /// From the folder of a run with `--trace`. One that failed after its trace still shows where it went wrong.
-    pub fn of_run(target: Target, flags: &[String], folder: &Path) -> Result<Self> {
+    pub fn of_run(target: Target, flags: &[String], code: Code, folder: &Path) -> Result<Self> {
         let result = RunRecord::read(&folder.join(RESULT_FILE))?;
         let trace = files::read_json(&folder.join(TRACE_FILE), trace::FORMAT).map_err(|unreadable| {
             result.failure.clone().map_or_else(|| unreadable.into(), |failure| failure.error)
         })?;
         let measurement = Measurement { labels: Label::of(&result), result, metrics: Metrics::read(folder)? };
-        Ok(Self { format: FORMAT, target, flags: flags.to_vec(), code: code::of(target), measurement, trace })
+        Ok(Self { format: FORMAT, target, flags: flags.to_vec(), code, measurement, trace })
     }
 
     /// Reads the file that another `hpurun compare` wrote.
@@ -147,7 +115,7 @@ pub struct Side {
 }
 
 impl Side {
-    fn new(target: Target, evidence: &Evidence) -> Self {
+    fn new(target: Target, evidence: &Evidence, code_of: &dyn Fn(Target) -> Code) -> Self {
         let recording = evidence.recording();
         let (recorded_in, not_measured) = match evidence {
             Evidence::Ran(_) => (None, None),
@@ -156,7 +124,7 @@ impl Side {
         };
         Self {
             target,
-            code: recording.map_or_else(|| code::of(target), |recording| recording.code.clone()),
+            code: recording.map_or_else(|| code_of(target), |recording| recording.code.clone()),
             recorded_in,
             not_measured,
             measurement: recording.map(|recording| recording.measurement.clone()),
@@ -206,7 +174,13 @@ pub struct Comparison {
 
 impl Comparison {
     /// Refuses two sides that were not given the same work. Tolerances are multiplied by `leniency`.
-    pub fn new(sides: &[(Target, Evidence); 2], flags: Vec<String>, leniency: f64) -> Result<Self> {
+    /// `code_of` is asked about a side that has no recording.
+    pub fn new(
+        sides: &[(Target, Evidence); 2],
+        flags: Vec<String>,
+        leniency: f64,
+        code_of: &dyn Fn(Target) -> Code,
+    ) -> Result<Self> {
         let mut steps = Vec::new();
         if let [Some(first), Some(second)] = sides.each_ref().map(|(_, evidence)| evidence.recording()) {
             let training = first.measurement.result.training.as_ref();
@@ -228,7 +202,7 @@ impl Comparison {
                     .is_some_and(|side| side.measurement.result.status != Status::Succeeded)
         };
         let is_bad = verdict == Verdict::Differ || sides.iter().any(has_failed);
-        let sides = sides.each_ref().map(|(target, evidence)| Side::new(*target, evidence));
+        let sides = sides.each_ref().map(|(target, evidence)| Side::new(*target, evidence, code_of));
         let comparison = Self {
             format: FORMAT,
             hpurun: env!("CARGO_PKG_VERSION").to_owned(),

@@ -41,8 +41,8 @@ impl Label {
     pub fn meaning(self) -> &'static str {
         match self {
             Self::Emulated => "The HPU was EMULATED on the CPU, so no speed here is a Gaudi's.",
-            Self::Cpu => "This ran on a CPU, and says nothing of how cards would do.",
-            Self::SharedCores => "Ranks shared too few cores, so their speed shows the shortage of CPUs.",
+            Self::Cpu => "This ran on a CPU, and does not predict the speed of cards.",
+            Self::SharedCores => "Ranks shared too few cores, so their speed is limited by the CPUs.",
             Self::MixedHardware => {
                 "The runs were on different hardware, so their speed-ups do not show scaling. Run all sizes in \
                  one job, or choose the cards with --generation."

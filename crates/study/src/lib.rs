@@ -1,12 +1,29 @@
-//! What several runs say together. This crate reads run folders and starts nothing.
+//! `bench`, `compare` and `validate`: each starts several runs, and draws a result from their folders.
 
 pub mod comparison;
 mod label;
 mod metrics;
 pub mod scaling;
+pub mod validation;
+
+use std::path::PathBuf;
 
 pub use label::Label;
 pub use metrics::Metrics;
+
+/// How one of these commands ended.
+pub struct Finished<T> {
+    /// The code for hpurun to exit with.
+    pub exit_code: u8,
+    /// The folder and the result in it, unless there is none to show.
+    pub result: Option<(PathBuf, T)>,
+}
+
+impl<T> Finished<T> {
+    fn unreported(exit_code: u8) -> Self {
+        Self { exit_code, result: None }
+    }
+}
 
 /// A share from 0 to 1 as a percentage, with a decimal where it is small.
 pub fn percent(share: f64) -> String {

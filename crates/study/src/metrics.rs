@@ -1,9 +1,9 @@
 use std::io::{BufRead, BufReader, ErrorKind};
 use std::path::Path;
 
-use hpurun_core::Result;
 use hpurun_core::engine::{Event, Step, Test};
 use hpurun_core::record::METRICS_FILE;
+use hpurun_core::{Result, text};
 use serde::{Deserialize, Serialize};
 
 /// What can be read of a run's `metrics.jsonl`.
@@ -27,11 +27,10 @@ impl Metrics {
         };
         for line in BufReader::new(file).split(b'\n') {
             let line = line?;
-            let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line).trim_ascii();
-            match serde_json::from_slice(line) {
+            match serde_json::from_str(&text::decode(&line).unwrap_or_default()) {
                 Ok(Event::Step(step)) => metrics.steps.push(step),
                 Ok(Event::Test(test)) if test.examples > 0 => metrics.tests.push(test),
-                _ => metrics.unreadable_lines += usize::from(!line.is_empty()),
+                _ => metrics.unreadable_lines += usize::from(!line.trim_ascii().is_empty()),
             }
         }
         Ok(metrics)

@@ -1,18 +1,22 @@
 //! A scaling study: the same work at several sizes, and the size to use.
 
 mod advice;
+mod jobs;
+mod measure;
 mod runs;
+mod workload;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt;
 use std::path::Path;
 
-use clap::ValueEnum;
+pub use hpurun_core::Scaling;
 use hpurun_core::record::Status;
 use hpurun_core::{Device, Error, Result, files, secrets};
 use serde::{Deserialize, Serialize};
 
 pub use self::advice::Advice;
+pub use self::measure::bench;
+pub(crate) use self::measure::plan;
 pub use self::runs::{Sample, Size, THROUGHPUT_MARK};
 use crate::Label;
 
@@ -20,22 +24,6 @@ use crate::Label;
 pub const FORMAT: u32 = 1;
 /// Its name in a study's folder.
 pub const STUDY_FILE: &str = "study.json";
-
-/// What stays the same as cards are added.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ValueEnum)]
-#[serde(rename_all = "snake_case")]
-pub enum Scaling {
-    /// Each card keeps its work: the batch of a rank is fixed
-    Weak,
-    /// The cards divide the same work: the global batch is fixed
-    Strong,
-}
-
-impl fmt::Display for Scaling {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.pad(&format!("{self:?}").to_lowercase())
-    }
-}
 
 /// What is measured. Runs belong in one study only if all of this is equal.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -52,7 +40,7 @@ pub struct Workload {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Measure {
-    /// Images a second.
+    /// Images per second.
     Throughput,
     /// The time from a script's start to its end.
     WallTime,
@@ -82,9 +70,9 @@ impl Spread {
 /// One size. Figures are medians, and `None` where nothing was measured.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Point {
-    /// Cards, one a rank.
+    /// Cards, one per rank.
     pub cards: u32,
-    /// What computed.
+    /// The device.
     pub device: Option<Device>,
     /// Why its speed is not that of real cards.
     pub labels: Vec<Label>,
@@ -285,7 +273,7 @@ impl Study {
         };
     }
 
-    /// Work a second, in a unit that all points share.
+    /// Work per second, in a unit that all points share.
     pub fn speed(&self, point: &Point) -> Option<Spread> {
         let work = match (self.measure, self.workload.scaling) {
             (Measure::Throughput, _) => return point.images_per_second,

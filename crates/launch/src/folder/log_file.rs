@@ -8,7 +8,7 @@ use hpurun_core::Error;
 use super::with_retries;
 
 /// What may wait in memory for the disk. Anything more is lost.
-const MOST_PENDING_BYTES: usize = 16 << 20;
+const MAX_PENDING_BYTES: usize = 16 << 20;
 
 pub struct LogFile {
     path: PathBuf,
@@ -27,7 +27,7 @@ impl LogFile {
 
     pub fn append(&mut self, bytes: &[u8]) {
         let was_behind = !self.pending.is_empty();
-        if was_behind && self.pending.len() + bytes.len() > MOST_PENDING_BYTES && self.flush().is_err() {
+        if was_behind && self.pending.len() + bytes.len() > MAX_PENDING_BYTES && self.flush().is_err() {
             self.lost_bytes += bytes.len();
             return;
         }

@@ -34,7 +34,7 @@ impl RunFolder {
                 let aside = self.path.join(format!("result.attempt-{}.json", self.attempt));
                 fs_err::rename(&path, &aside)?;
                 tracing::warn!(
-                    "{RESULT_FILE} in a run folder is hpurun's, so the one there is now {}",
+                    "{RESULT_FILE} is reserved for hpurun's record, so the script's file was renamed to {}",
                     aside.display()
                 );
             }

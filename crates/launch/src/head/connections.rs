@@ -15,33 +15,33 @@ use crate::diagnosis::LogEnd;
 use crate::folder::{LogFile, RunFolder};
 use crate::wire::{self, Frame, Hello, Report, Sender};
 
-const HELLO_PATIENCE: Duration = Duration::from_secs(60);
+const HELLO_TIMEOUT: Duration = Duration::from_secs(60);
 const LONGEST_HELLO: u64 = 4096;
 
 #[derive(Clone)]
-pub struct Reception {
+pub struct SupervisorServer {
     pub token: String,
     pub folder: Arc<RunFolder>,
     pub console: Arc<Console>,
     pub notify: mpsc::Sender<Notice>,
 }
 
-impl Reception {
+impl SupervisorServer {
     /// Accepts supervisors, and turns callers without the token away.
     pub fn listen(self, address: IpAddr) -> Result<SocketAddr> {
         let listener = TcpListener::bind((address, 0))?;
         let address = listener.local_addr()?;
         thread::spawn(move || {
             for connection in listener.incoming().flatten() {
-                let reception = self.clone();
-                thread::spawn(move || reception.serve(&connection));
+                let server = self.clone();
+                thread::spawn(move || server.serve(&connection));
             }
         });
         Ok(address)
     }
 
     fn serve(self, mut connection: &TcpStream) -> io::Result<()> {
-        connection.set_read_timeout(Some(HELLO_PATIENCE))?;
+        connection.set_read_timeout(Some(HELLO_TIMEOUT))?;
         let hello = match wire::receive::<Hello>(&mut Read::by_ref(&mut connection).take(LONGEST_HELLO))? {
             Frame::Message(hello) if hello.token == self.token => hello,
             _ => return Ok(()),

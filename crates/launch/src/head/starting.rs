@@ -10,17 +10,18 @@ use std::time::{Duration, Instant};
 
 use hpurun_core::{Error, Result, variables};
 use hpurun_node::Environment;
+use hpurun_request::{Request, SuperviseRank};
 use nix::sys::signal::Signal;
 use nix::unistd::{getpgrp, tcgetpgrp};
 
 use super::Notice;
 use crate::folder::RunFolder;
 use crate::process::{self, Detached};
-use crate::{Placement, Plan, SUPERVISOR_COMMAND, mpijob, mpirun};
+use crate::{Placement, Plan, mpijob, mpirun};
 
 /// Where mpirun's own messages go.
 pub const LAUNCHER_LOG: &str = "launcher.log";
-const FIRST_RANK_PATIENCE: Duration = Duration::from_secs(20);
+const FIRST_RANK_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// The address to listen on: loopback, unless ranks are on other hosts.
 pub fn listening_address(placement: &Placement) -> Result<IpAddr> {
@@ -44,7 +45,7 @@ pub fn spawn(
         alone => {
             let mut command = Command::new(std::env::current_exe()?);
             let topology = serde_json::to_string(&alone.own_ranks()[0]).map_err(io::Error::from)?;
-            command.arg(SUPERVISOR_COMMAND).env(variables::HEAD_TOPOLOGY, topology);
+            command.args(Request::from(SuperviseRank {}).to_args()).env(variables::HEAD_TOPOLOGY, topology);
             (command, false)
         }
     };
@@ -80,7 +81,7 @@ pub fn spawn(
 pub fn forwarded_environment(placement: &Placement, environment: &Environment) -> Vec<(OsString, OsString)> {
     let wanted = |name: &OsString| match placement {
         Placement::Local(..) => !mpirun::is_leftover(name),
-        Placement::Workers(..) => !mpirun::is_leftover(name) && !mpijob::is_own_to_a_pod(name),
+        Placement::Workers(..) => !mpirun::is_leftover(name) && !mpijob::is_specific_to_pod(name),
         Placement::Alone { .. } | Placement::Rank(_) => false,
     };
     environment
@@ -102,7 +103,7 @@ pub fn first_host_by_folder(folder: &RunFolder, rank: u32) -> Result<Option<Stri
             .find(|address| !address.ip().is_loopback());
         return folder.first_host(Some(address.map_or(name, |address| address.ip().to_string())));
     }
-    let deadline = Instant::now() + FIRST_RANK_PATIENCE;
+    let deadline = Instant::now() + FIRST_RANK_TIMEOUT;
     while Instant::now() < deadline {
         if let Some(host) = folder.first_host(None)? {
             return Ok(Some(host));

@@ -31,7 +31,7 @@ const GRACE_AFTER_FAILURE: Duration = Duration::from_secs(5);
 /// How long to wait for the real cause, when the first rank to end says that it lost another.
 const WAIT_FOR_CAUSE: Duration = Duration::from_secs(3);
 /// How long killed ranks, and then mpirun, have to be gone.
-const PATIENCE: Duration = Duration::from_secs(5);
+const EXIT_TIMEOUT: Duration = Duration::from_secs(5);
 /// The record is written again after a tenth of the run's time so far, within these limits.
 const RECORD_INTERVALS: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(30)];
 
@@ -52,7 +52,7 @@ struct Member {
     supervisor: Sender,
     plan: Option<RankPlan>,
     /// What its engine said last.
-    last_word: Option<Result<Finished, Error>>,
+    last_event: Option<Result<Finished, Error>>,
     exit: Option<Exit>,
     is_gone: bool,
 }
@@ -135,8 +135,8 @@ impl<'a> Watch<'a> {
                 self.advance(notice);
             }
         }
-        self.members.values().for_each(|member| member.supervisor.hang_up());
-        let deadline = Instant::now() + PATIENCE;
+        self.members.values().for_each(|member| member.supervisor.disconnect());
+        let deadline = Instant::now() + EXIT_TIMEOUT;
         while self.launcher_is_running && self.members.len() == self.expected_ranks() {
             match notices.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
                 Ok(Notice::LauncherEnded(status)) => {
@@ -154,15 +154,15 @@ impl<'a> Watch<'a> {
     /// Acts on a notice, or on the end of the phase's time if there is none.
     fn advance(&mut self, notice: Option<Notice>) {
         match notice {
-            Some(notice) => self.hear(notice),
-            None => self.time_is_up(),
+            Some(notice) => self.handle(notice),
+            None => self.on_timeout(),
         }
         if self.has_started && self.members.values().all(|member| member.is_gone) {
             self.phase = Phase::Over;
         }
     }
 
-    fn hear(&mut self, notice: Notice) {
+    fn handle(&mut self, notice: Notice) {
         match notice {
             Notice::Signal(SIGINT)
                 if self.signal.is_some_and(|(_, when)| when.elapsed() > Duration::from_secs(1)) =>
@@ -182,8 +182,11 @@ impl<'a> Watch<'a> {
             Notice::Report(rank, Report::Exited(exit), log) => self.on_exit(rank, *exit, &log),
             Notice::Disconnected(rank, log) => {
                 let node = self.members.get(&rank).map_or("", |member| &member.hello.node);
-                let error = Error::failed(format!("rank {rank} on {node} vanished with its supervisor"))
-                    .fix("its Pod may have been evicted or killed for memory: see `kubectl describe pod`");
+                let error =
+                    Error::failed(format!("rank {rank} on {node} disappeared with its supervisor process"))
+                        .fix(
+                            "its Pod may have been evicted or killed for memory: see `kubectl describe pod`",
+                        );
                 self.lose(rank, error, &log.all);
             }
             Notice::OutputFailed(stream, error) if error.kind() == std::io::ErrorKind::BrokenPipe => {
@@ -203,17 +206,24 @@ impl<'a> Watch<'a> {
     }
 
     fn on_signal(&mut self, signal: i32) {
+        if tracing::enabled!(tracing::Level::TRACE) {
+            log_without_blocking(move || tracing::trace!("received {}", signals::name(signal)));
+        }
         let stops = STOPPING.contains(&signal);
         self.was_signalled |= stops;
         if !stops && self.has_started {
             self.order(&Order::Signal(signal));
         } else if !stops {
-            say(move || tracing::info!("{} came before any rank had started", signals::name(signal)));
+            log_without_blocking(move || {
+                tracing::info!("{} came before any rank had started", signals::name(signal))
+            });
         } else if self.signal.is_none() && self.failure.is_none() {
             self.signal = Some((signal, Instant::now()));
             if self.has_started && self.plan.placement.is_first() {
                 let grace = humantime::format_duration(self.plan.job.grace);
-                say(move || tracing::info!("{}: the ranks have {grace} to stop", signals::name(signal)));
+                log_without_blocking(move || {
+                    tracing::info!("{}: the ranks have {grace} to stop", signals::name(signal))
+                });
             }
             self.enter(Phase::Stopping);
         }
@@ -226,8 +236,8 @@ impl<'a> Watch<'a> {
         self.observer.event(&event);
         if let Some(member) = self.members.get_mut(&rank) {
             match event {
-                Event::Finished(finished) => member.last_word = Some(Ok(finished)),
-                Event::Failed(error) => member.last_word = Some(Err(error)),
+                Event::Finished(finished) => member.last_event = Some(Ok(finished)),
+                Event::Failed(error) => member.last_event = Some(Err(error)),
                 _ => {}
             }
         }
@@ -236,8 +246,8 @@ impl<'a> Watch<'a> {
     fn on_exit(&mut self, rank: u32, exit: Exit, log: &LogEnd) {
         let Some(member) = self.members.get_mut(&rank) else { return };
         let code = exit.record.exit_code.or(exit.record.signal.map(|signal| 128 + signal)).unwrap_or(1);
-        let stopped_for = member.last_word.as_ref().and_then(|word| word.as_ref().ok()?.signal);
-        let reported = member.last_word.clone().and_then(Result::err);
+        let stopped_for = member.last_event.as_ref().and_then(|word| word.as_ref().ok()?.signal);
+        let reported = member.last_event.clone().and_then(Result::err);
         let was_reported = reported.is_some();
         let failure = diagnosis::failure(&exit, member.plan.as_ref(), reported, log);
         (member.exit, member.is_gone) = (Some(exit), true);
@@ -305,9 +315,9 @@ impl<'a> Watch<'a> {
         self.enter(next);
     }
 
-    fn time_is_up(&mut self) {
+    fn on_timeout(&mut self) {
         match self.phase {
-            Phase::Gathering => self.fail(self.launcher_failure("did not bring all ranks up in time"), 1),
+            Phase::Gathering => self.fail(self.launcher_failure("did not start all ranks in time"), 1),
             Phase::Running => {
                 let limit = humantime::format_duration(self.plan.job.time_limit.unwrap_or_default());
                 self.or_fail(|_| Err(Error::failed(format!("the ranks did not finish within {limit}"))));
@@ -316,7 +326,7 @@ impl<'a> Watch<'a> {
             Phase::Failing => self.enter(Phase::Killing),
             Phase::Stopping => {
                 if self.failure.is_none() {
-                    say(|| {
+                    log_without_blocking(|| {
                         tracing::warn!(
                             fix = "raise --grace",
                             "the grace period is over, so the ranks are killed"
@@ -327,7 +337,7 @@ impl<'a> Watch<'a> {
             }
             // The ranks are dead, but a slow reader has not taken all their output yet.
             Phase::Killing if self.console.is_busy() && !self.was_signalled => {
-                self.deadline = Some(Instant::now() + PATIENCE);
+                self.deadline = Some(Instant::now() + EXIT_TIMEOUT);
             }
             Phase::Killing | Phase::Over => self.phase = Phase::Over,
         }
@@ -340,6 +350,10 @@ impl<'a> Watch<'a> {
         }
         let grace = self.plan.job.grace;
         self.phase = if self.has_started { phase } else { Phase::Over };
+        let phase = self.phase;
+        if tracing::enabled!(tracing::Level::TRACE) {
+            log_without_blocking(move || tracing::trace!("the run is now in the phase {phase:?}"));
+        }
         let limit = match self.phase {
             Phase::Running => self.plan.job.time_limit,
             Phase::Failing => Some(WAIT_FOR_CAUSE),
@@ -352,7 +366,7 @@ impl<'a> Watch<'a> {
             }
             Phase::Killing => {
                 self.order(&Order::Kill);
-                Some(PATIENCE)
+                Some(EXIT_TIMEOUT)
             }
             Phase::Gathering | Phase::Over => None,
         };
@@ -369,7 +383,7 @@ impl<'a> Watch<'a> {
 }
 
 /// Logs without letting a stderr that nobody reads hold the ranks' signals up.
-fn say(log: impl FnOnce() + Send + 'static) {
+fn log_without_blocking(log: impl FnOnce() + Send + 'static) {
     let (done, wait) = mpsc::channel::<()>();
     std::thread::spawn(move || {
         log();

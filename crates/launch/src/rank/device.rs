@@ -2,9 +2,9 @@
 
 use hpurun_core::{Device, EngineKind, Error, Mode, Result, counted};
 use hpurun_node::python::Interpreter;
-use hpurun_node::{Environment, Node, gaudi};
+use hpurun_node::{Environment, Node, gaudi, verdicts};
 
-use super::Draft;
+use super::PlanBuilder;
 use crate::Emulation;
 use crate::engine::libtorch;
 
@@ -24,20 +24,18 @@ pub fn choose_device(
     if let Some(device @ (Device::Cpu | Device::Cuda)) = requested {
         return Ok((device, "as asked".to_owned()));
     }
-    if let Some(error) = hpurun_check::unusable_cards(node, environment) {
+    if let Some(error) = verdicts::unusable_cards(node, environment) {
         return Err(error);
     }
     if !node.cards.is_empty() {
-        let cards = hpurun_check::card_count(node, None);
+        let cards = verdicts::card_count(node, None);
         return match cards.verdict {
-            hpurun_check::Verdict::Fail => {
-                Err(Error::usage(cards.message).fix(cards.fix.unwrap_or_default()))
-            }
+            verdicts::Verdict::Fail => Err(Error::usage(cards.message).fix(cards.fix.unwrap_or_default())),
             _ => Ok((Device::Hpu, cards.message)),
         };
     }
     if requested == Some(Device::Hpu) {
-        return Err(Error::usage(format!("an HPU was asked for, and {} has no Gaudi card in /dev/accel", node.name))
+        return Err(Error::usage(format!("an HPU was requested, but {} has no Gaudi card in /dev/accel", node.name))
             .fix("in a Pod, request habana.ai/gaudi; elsewhere, add --emulate-hpu to rehearse, or use --device cpu"));
     }
     Ok(match visible_gpus(node, environment) {
@@ -57,7 +55,7 @@ fn visible_gpus(node: &Node, environment: &Environment) -> usize {
     node.gpus.min(listed.unwrap_or(usize::MAX))
 }
 
-impl Draft<'_> {
+impl PlanBuilder<'_> {
     pub(super) fn choose_mode(&mut self) -> Result<()> {
         let on_hpu = self.plan.device == Device::Hpu;
         let training = self.job.training();
@@ -82,8 +80,8 @@ impl Draft<'_> {
                 return Err(libtorch::no_hpu());
             }
             if mode == Mode::Lazy && !on_hpu {
-                return Err(Error::usage(format!("lazy mode needs an HPU, and the device is {device}"))
-                    .fix("leave --mode out, or add --emulate-hpu"));
+                return Err(Error::usage(format!("lazy mode needs an HPU, but the device is {device}"))
+                    .fix("remove --mode, or add --emulate-hpu"));
             }
             if options.graphs
                 && ![(Device::Hpu, Mode::Lazy), (Device::Cuda, Mode::Eager)].contains(&(device, mode))
@@ -96,7 +94,7 @@ impl Draft<'_> {
             let lazy = mode == Mode::Lazy;
             match own {
                 Some(own) if own_mode.is_some_and(|own| (own == Mode::Lazy) != lazy) => {
-                    self.warn(format!("--mode {mode} overrides {LAZY_MODE}={own}"), "leave one of them out");
+                    self.warn(format!("--mode {mode} overrides {LAZY_MODE}={own}"), "remove one of them");
                     self.set(LAZY_MODE, u8::from(lazy), format!("--mode {mode}"));
                 }
                 _ => self.default(LAZY_MODE, u8::from(lazy), format!("{mode} mode: {why}")),
@@ -114,7 +112,7 @@ impl Draft<'_> {
         // WSL has one file for all its GPUs.
         if gpus == 0 && !std::path::Path::new("/dev/dxg").exists() {
             return Err(Error::usage(format!(
-                "CUDA was asked for, and {} has no visible NVIDIA GPU",
+                "CUDA was requested, but {} has no visible NVIDIA GPU",
                 self.node.name
             ))
             .fix("check nvidia-smi and CUDA_VISIBLE_DEVICES, or use --device cpu"));

@@ -5,18 +5,18 @@ use std::path::PathBuf;
 use hpurun_core::{Error, Result, counted};
 use hpurun_node::Environment;
 
-use super::{Draft, Variable};
+use super::{PlanBuilder, Variable};
 
 const VISIBLE_MODULES: &str = "HABANA_VISIBLE_MODULES";
 const MODULE_ID: &str = "HLS_MODULE_ID";
-const CARDS_A_NODE: u32 = 8;
+const CARDS_PER_NODE: u32 = 8;
 
 /// Where the emulated cards of one attempt keep their locks and findings.
 pub(crate) fn emulator_state(environment: &Environment, id: &str) -> PathBuf {
     environment.scratch_folder().join(format!("emulator-{id}"))
 }
 
-impl Draft<'_> {
+impl PlanBuilder<'_> {
     /// Returns the NUMA node of each local rank's card.
     pub(super) fn assign_card(&mut self) -> Result<Vec<Option<u32>>> {
         let topology = self.place.topology;
@@ -62,7 +62,7 @@ impl Draft<'_> {
     fn modules(&mut self) -> Result<Option<Vec<u32>>> {
         let present: Option<Vec<u32>> = match &self.job.emulation {
             Some(emulation) => {
-                let cards = emulation.cards.unwrap_or(CARDS_A_NODE.max(self.place.topology.local_size));
+                let cards = emulation.cards.unwrap_or(CARDS_PER_NODE.max(self.place.topology.local_size));
                 let card = hpurun_emulator::Emulation {
                     generation: emulation.generation as u8,
                     release: emulation.release.to_string(),
@@ -103,7 +103,7 @@ impl Draft<'_> {
             }
             if let Some(present) = present.as_ref().filter(|present| !present.contains(module)) {
                 return Err(refuse(format!(
-                    "names module {module}, and this container has {}",
+                    "names module {module}, but this container has {}",
                     joined(present)
                 )));
             }

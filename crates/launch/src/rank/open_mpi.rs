@@ -2,12 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
-use super::Draft;
+use super::PlanBuilder;
 
 /// Open MPI refuses to start if both are set.
 const INTERFACE_SETTINGS: [&str; 2] = ["btl_tcp_if_include", "btl_tcp_if_exclude"];
 
-impl Draft<'_> {
+impl PlanBuilder<'_> {
     pub(super) fn open_mpi_variables(&mut self) {
         let topology = self.place.topology;
         if topology.world_size == 1 {

@@ -14,7 +14,7 @@ use crate::wire::{Sender, Stream};
 
 const BUFFER: usize = 1 << 16;
 /// How long an unfinished line, such as a prompt, waits for its end.
-const LINE_PATIENCE_MS: u16 = 500;
+const LINE_TIMEOUT_MS: u16 = 500;
 
 /// The end to read and the child's end: a pipe, or a terminal of the given size.
 pub fn open(terminal: Option<(u16, u16)>) -> io::Result<(File, OwnedFd)> {
@@ -39,7 +39,7 @@ pub fn pump(mut pipe: File, stream: Stream, by_line: bool, head: &Sender, closed
     let mut held = 0;
     while !closed.load(Ordering::SeqCst) {
         let is_idle = held > 0
-            && poll(&mut [PollFd::new(pipe.as_fd(), PollFlags::POLLIN)], PollTimeout::from(LINE_PATIENCE_MS))
+            && poll(&mut [PollFd::new(pipe.as_fd(), PollFlags::POLLIN)], PollTimeout::from(LINE_TIMEOUT_MS))
                 == Ok(0);
         if !is_idle {
             match pipe.read(&mut buffer[held..]) {

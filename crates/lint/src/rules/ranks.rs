@@ -1,5 +1,6 @@
 //! Ranks against slots against cards.
 
+use hpurun_request::Request;
 use hpurun_shell::{Arg, Call, Tool};
 
 use crate::activity::{Activity, ranks_per_node};
@@ -51,7 +52,8 @@ pub fn check(workload: &Workload, report: &mut Report) {
             .any(|container| PLACEMENT_VARIABLES.iter().any(|name| container.sets(name)));
     for command in driver.commands() {
         let ranks = count(command, &room);
-        let trains = command.activity >= Activity::Parallel;
+        // hpurun says itself whether its command takes cards.
+        let trains = command.activity >= Activity::Parallel || command.call(Tool::Hpurun).is_some();
         if let Some((asked, slots)) = slots_asked(command, &room, oversubscribes).zip(room.slots)
             && asked > slots.saturating_mul(room.nodes)
         {
@@ -81,7 +83,7 @@ pub fn check(workload: &Workload, report: &mut Report) {
                 overfull = true;
             }
         }
-        if command.activity >= Activity::Script {
+        if command.activity >= Activity::Script || ranks.is_some() && trains {
             launches.push((ranks.filter(|_| trains), command.line));
         }
     }
@@ -155,19 +157,11 @@ fn count(command: &Command, room: &Room) -> Option<u32> {
                 _ => started.checked_mul(local_ranks(&inner)?),
             }
         }
-        Tool::Hpurun
-            if call
-                .rest
-                .iter()
-                .any(|arg| ["cpu", "--device=cpu", "--emulate-hpu"].contains(&arg.text.as_str())) =>
-        {
-            None
-        }
         Tool::Hpurun => {
-            let Launch { ranks, program } = Launch::of(&call, room.nodes)?;
+            let Launch { request, ranks, program } = Launch::of(&call, room.nodes)?;
             // A script that is given no count may be meant to start its own ranks.
-            let default = (call.rest[0].text == "train" && room.slots.is_none()).then_some(1);
-            ranks.or(default)?.checked_mul(ranks_of(program)?)
+            let is_one = matches!(request, Request::Train(_) | Request::Validate(_)) && room.slots.is_none();
+            ranks.or(is_one.then_some(1)).filter(|_| !request.avoids_cards())?.checked_mul(ranks_of(program)?)
         }
         _ if room.slots.is_none() => local_ranks(&call),
         _ => None,

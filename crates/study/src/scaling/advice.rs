@@ -11,9 +11,9 @@ const LARGE_SHARE: f64 = 0.1;
 /// Caches can lift an efficiency a little over 100%, but seldom over this.
 const TOO_EFFICIENT: f64 = 1.2;
 /// Under this, one pause of the machine can decide a built-in model's speed.
-const LEAST_TIMED_SECONDS: f64 = 1.0;
+const MIN_TIMED_SECONDS: f64 = 1.0;
 /// Under this, a script's wall time is mostly the start of Python and PyTorch.
-const LEAST_WALL_SECONDS: f64 = 10.0;
+const MIN_WALL_SECONDS: f64 = 10.0;
 
 /// The end of a study.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -48,9 +48,9 @@ pub(super) fn advise(study: &Study) -> Result<Advice, String> {
         })
     };
     let too_short = match study.measure {
-        Measure::Throughput => shortest(|sample| sample.timed_seconds, LEAST_TIMED_SECONDS)
+        Measure::Throughput => shortest(|sample| sample.timed_seconds, MIN_TIMED_SECONDS)
             .map(|why| format!("{why} Raise --epochs or --max-training-step.")),
-        Measure::WallTime => shortest(|sample| Some(sample.wall_seconds), LEAST_WALL_SECONDS)
+        Measure::WallTime => shortest(|sample| Some(sample.wall_seconds), MIN_WALL_SECONDS)
             .map(|why| format!("{why} Give the script more work, or have it print {THROUGHPUT_MARK}NUMBER.")),
     };
     too_short.map_or(Ok(advice), Err)
@@ -81,7 +81,8 @@ fn choose(study: &Study) -> Option<Advice> {
         }
         (Some(_), None) => {
             reasons.push(
-                "No size reached the target accuracy, so this goes by speed alone; raise --epochs.".into(),
+                "No size reached the target accuracy, so this advice is based on speed only; raise --epochs."
+                    .into(),
             );
         }
         (None, _) => {}

@@ -20,7 +20,7 @@ pub const THROUGHPUT_MARK: &str = "HPURUN_THROUGHPUT=";
 pub struct Sample {
     /// Its folder, within the study's.
     pub run: String,
-    /// What computed.
+    /// The device.
     pub device: Option<Device>,
     /// The kind of card, as far as the run shows it.
     pub hardware: Option<String>,

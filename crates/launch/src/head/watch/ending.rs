@@ -76,7 +76,7 @@ impl Watch<'_> {
         if let Some((_, code)) = &self.failure {
             return (Status::Failed, *code);
         }
-        let has_finished = |member: &super::Member| matches!(&member.last_word, Some(Ok(finished)) if finished.signal.is_none());
+        let has_finished = |member: &super::Member| matches!(&member.last_event, Some(Ok(finished)) if finished.signal.is_none());
         let Some((signal, _)) =
             self.signal.filter(|_| !self.has_started || !self.members.values().all(has_finished))
         else {

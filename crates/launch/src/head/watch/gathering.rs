@@ -5,16 +5,16 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use hpurun_core::record::Failure;
-use hpurun_core::{Error, Result};
+use hpurun_core::{Error, Result, secrets};
 
 use super::{Member, Phase, Watch};
-use crate::head::connections::Reception;
+use crate::head::connections::SupervisorServer;
 use crate::head::{Notice, starting};
 use crate::wire::{self, Hello, Order, Preparation, Sender, Streams};
-use crate::{Placement, RankPlan, diagnosis, folder, process};
+use crate::{Job, Placement, RankPlan, diagnosis, folder, process};
 
 /// Time for ssh, and for a worker to compile the emulator.
-const GATHERING_LIMIT: Duration = Duration::from_secs(600);
+const GATHERING_TIMEOUT: Duration = Duration::from_secs(600);
 
 impl Watch<'_> {
     pub(super) fn expected_ranks(&self) -> usize {
@@ -40,16 +40,16 @@ impl Watch<'_> {
 
     pub(super) fn start_supervisors(&mut self) -> Result<()> {
         let token = folder::random_word()?;
-        let reception = Reception {
+        let server = SupervisorServer {
             token: token.clone(),
             folder: Arc::clone(&self.folder),
             console: Arc::clone(&self.console),
             notify: self.notify.clone(),
         };
-        let address = reception.listen(starting::listening_address(&self.plan.placement)?)?;
+        let address = server.listen(starting::listening_address(&self.plan.placement)?)?;
         starting::spawn(self.plan, self.environment, &self.folder, (address, &token), self.notify.clone())?;
         self.launcher_is_running = true;
-        self.deadline = Some(Instant::now() + GATHERING_LIMIT);
+        self.deadline = Some(Instant::now() + GATHERING_TIMEOUT);
         Ok(())
     }
 
@@ -62,7 +62,7 @@ impl Watch<'_> {
             ))
             .fix("unset any OMPI_*, PRTE_* and PMI_* variables that place ranks"));
         }
-        let member = Member { hello, supervisor, plan: None, last_word: None, exit: None, is_gone: false };
+        let member = Member { hello, supervisor, plan: None, last_event: None, exit: None, is_gone: false };
         self.members.insert(topology.rank, member);
         let (plan, environment, folder) = (*plan, *environment, Arc::clone(folder));
         if self.members.len() < self.expected_ranks() {
@@ -103,6 +103,7 @@ impl Watch<'_> {
         };
         check_alike(&plans)?;
         self.observer.starting(&plans, &self.folder.path);
+        plans.iter().for_each(|plan| log_decisions(plan, &self.plan.job));
         let by_line = self.plan.placement.world_size() > 1;
         let terminals = if by_line || !self.observer.is_transparent() {
             [None; 2]
@@ -139,6 +140,17 @@ impl Watch<'_> {
     }
 }
 
+/// For `-v` and `-vv`. A supervisor's own messages would go only to the launcher's log.
+fn log_decisions(plan: &RankPlan, job: &Job) {
+    let (rank, node) = (plan.topology.rank, &plan.node);
+    let words: Vec<_> = job.command_line().iter().map(|word| word.to_string_lossy().into_owned()).collect();
+    tracing::debug!("rank {rank} on {node} starts {}", secrets::mask_command(&words).join(" "));
+    tracing::debug!("rank {rank} has {}", plan.resources());
+    for variable in &plan.variables {
+        tracing::trace!("rank {rank}: {variable} ({})", variable.why);
+    }
+}
+
 /// Collectives need the same cards and driver on every node.
 fn check_alike(plans: &[&RankPlan]) -> Result<()> {
     let hardware = |plan: &RankPlan| match (plan.generation, &plan.driver) {
@@ -158,6 +170,6 @@ fn check_alike(plans: &[&RankPlan]) -> Result<()> {
             other.node,
             hardware(other)
         ))
-        .fix("select one kind of node with a nodeSelector, or avoid the odd node")),
+        .fix("select one kind of node with a nodeSelector, or exclude the node that differs")),
     }
 }

@@ -5,6 +5,7 @@ use std::path::Path;
 
 use hpurun_core::Topology;
 use hpurun_core::record::{RankRecord, Status};
+use hpurun_request::FolderFlags;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use serde_json::json;
@@ -12,7 +13,7 @@ use signal_hook::consts::{SIGQUIT, SIGUSR2};
 
 use super::*;
 use crate::wire::Frame;
-use crate::{FolderRequest, Job, Placement, Stream, Work};
+use crate::{Job, Placement, Stream, Work};
 
 const RANKS: u32 = 2;
 const LOST_PEER: &str = "Connection closed by peer";
@@ -28,10 +29,10 @@ enum Input {
     /// An engine's last report, with the signal that it stopped for.
     Finish(u32, Option<i32>),
     Vanish(u32),
-    TimeIsUp,
+    Timeout,
 }
 
-use Input::{Finish, Signal, TimeIsUp, Vanish};
+use Input::{Finish, Signal, Timeout, Vanish};
 
 fn exit(rank: u32, code: i32) -> Input {
     Input::Exit { rank, code, log: "" }
@@ -75,7 +76,7 @@ fn notice(input: Input, at: f64) -> Option<Notice> {
             Notice::Report(rank, Report::Event(Event::Finished(finished)), LogEnd::default())
         }
         Vanish(rank) => Notice::Disconnected(rank, LogEnd::default()),
-        TimeIsUp => return None,
+        Timeout => return None,
     })
 }
 
@@ -94,7 +95,7 @@ fn play(work: Work, inputs: &[Input]) -> Played {
     let job = Job { grace: Duration::from_secs(25), ..Job::new("run", work) };
     let plan = Plan { job, placement: Placement::Alone { as_rank: false }, ranks: Vec::new() };
     let (out, environment) = (tempfile::tempdir().unwrap(), Environment::current());
-    let request = FolderRequest { out: Some(out.path().into()), resume: false };
+    let request = FolderFlags::at(out.path());
     let folder = RunFolder::claim(&request, "run", &plan.placement, Duration::ZERO, &environment).unwrap();
     let mut watch = Watch::new(&plan, &environment, folder.into(), Arc::new(Silent), mpsc::channel().0);
 
@@ -105,7 +106,7 @@ fn play(work: Work, inputs: &[Input]) -> Played {
         far_ends.push(listener.accept().unwrap().0);
         let (token, node, topology) = (String::new(), String::new(), Topology::on_one_node(rank, RANKS));
         let hello = Hello { token, topology, node, free_port: 0, interface: None };
-        let member = Member { hello, supervisor, plan: None, last_word: None, exit: None, is_gone: false };
+        let member = Member { hello, supervisor, plan: None, last_event: None, exit: None, is_gone: false };
         watch.members.insert(rank, member);
     }
     watch.has_started = true;
@@ -113,7 +114,7 @@ fn play(work: Work, inputs: &[Input]) -> Played {
     for &input in inputs {
         let before = watch.phase;
         // Time runs out only where the loop has set a limit.
-        if before == Phase::Over || (matches!(input, TimeIsUp) && watch.deadline.is_none()) {
+        if before == Phase::Over || (matches!(input, Timeout) && watch.deadline.is_none()) {
             continue;
         }
         watch.advance(notice(input, wire::now()));
@@ -148,7 +149,7 @@ fn a_warning_is_passed_on_and_the_run_goes_on() {
 #[test]
 fn a_stop_is_passed_on_once_and_then_the_grace_runs_out() {
     for (signal, passed) in [(SIGTERM, SIGTERM), (SIGHUP, SIGTERM), (SIGINT, SIGINT), (SIGQUIT, SIGQUIT)] {
-        let inputs = [Signal(signal), Signal(SIGTERM), exit(0, 0), TimeIsUp, TimeIsUp];
+        let inputs = [Signal(signal), Signal(SIGTERM), exit(0, 0), Timeout, Timeout];
         check(script(), &inputs, (Status::Interrupted, 128 + signal as u8), &[passed, 9]);
     }
 }
@@ -169,7 +170,7 @@ fn after_a_failure_scripts_are_asked_to_stop_and_engines_are_killed() {
 fn a_rank_that_only_lost_another_is_blamed_only_if_no_cause_follows() {
     let lost = Input::Exit { rank: 0, code: 1, log: LOST_PEER };
     assert_eq!(check(script(), &[lost, exit(1, 7)], (Status::Failed, 7), &[]).failed_rank, Some(1));
-    let no_cause = [lost, TimeIsUp, exit(1, 143)];
+    let no_cause = [lost, Timeout, exit(1, 143)];
     assert_eq!(check(script(), &no_cause, (Status::Failed, 1), &[SIGTERM]).failed_rank, Some(0));
 }
 
@@ -194,7 +195,7 @@ fn any_input() -> impl Strategy<Value = Input> {
         (0..RANKS, select(&[0, 0, 3][..]), select(&["", LOST_PEER][..]))
             .prop_map(|(rank, code, log)| Input::Exit { rank, code, log }),
         (0..RANKS).prop_map(Vanish),
-        Just(TimeIsUp),
+        Just(Timeout),
     ]
 }
 
@@ -205,7 +206,7 @@ proptest! {
     fn every_run_that_is_told_to_stop_ends_and_only_clean_exits_succeed(
         inputs in prop::collection::vec(any_input(), 0..6), is_script: bool,
     ) {
-        let all = [&inputs[..], &[Signal(SIGTERM), TimeIsUp, TimeIsUp, TimeIsUp]].concat();
+        let all = [&inputs[..], &[Signal(SIGTERM), Timeout, Timeout, Timeout]].concat();
         let played = play(if is_script { script() } else { engine() }, &all);
         prop_assert!(played.is_over);
         prop_assert_eq!(played.status == Status::Succeeded, played.exit_code == 0);

@@ -1,0 +1,98 @@
+//! From a request for `train` or `run` to its plan.
+
+use std::time::Duration;
+
+use hpurun_core::{Device, EngineKind, Error, Mode, Result, parse_time_limit, variables};
+use hpurun_node::{Environment, python};
+use hpurun_request::{DeviceFlags, EmulationFlags, Request, Run, RunFlags, Train};
+
+use crate::{Emulation, Job, Placement, Plan, Work, engine, script};
+
+impl Job {
+    /// A job on the device that these flags choose.
+    pub fn on_device(command: &str, work: Work, flags: &DeviceFlags) -> Result<Self> {
+        Self::with(command, work, (flags.device(), flags.card.mode()), &flags.card.emulation)
+    }
+
+    fn with(
+        command: &str,
+        work: Work,
+        (device, mode): (Option<Device>, Option<Mode>),
+        flags: &EmulationFlags,
+    ) -> Result<Self> {
+        if let (true, Some(other @ (Device::Cpu | Device::Cuda))) = (flags.emulate_hpu, device) {
+            return Err(Error::usage(format!("--emulate-hpu conflicts with --device {other}"))
+                .fix("remove one of them"));
+        }
+        let (generation, release) = flags.hardware();
+        let emulation =
+            flags.emulate_hpu.then_some(Emulation { generation, release, cards: flags.emulate_cards });
+        Ok(Self { device, mode, emulation, ..Self::new(command, work) })
+    }
+
+    fn plan(self, placement: Placement, flags: &RunFlags, environment: &Environment) -> Result<Plan> {
+        crate::folder::check_resume(&flags.folder)?;
+        let job = Self {
+            grace: flags.launch.supervision.grace_period(),
+            requested_time: requested_time(environment)?,
+            bind: !flags.launch.no_bind,
+            check: !flags.launch.supervision.no_check,
+            ..self
+        };
+        let node = job.probe_node();
+        Plan::new(job, placement, flags.folder.out.as_deref(), &node, environment)
+    }
+}
+
+impl Plan {
+    /// For `hpurun run`.
+    pub fn of_run(run: &Run, environment: &Environment) -> Result<Self> {
+        let hosts = &run.ranks.hosts;
+        let python = python::candidates(hosts.python.path.as_deref(), environment)?.into_iter().next();
+        let work =
+            script::resolve(run.script.command.clone(), run.script.module, python.as_ref(), environment)?;
+        let job = Job { python, ..Job::on_device("run", work, &run.device)? };
+        job.plan(Placement::resolve(run.ranks.count(), hosts, environment)?, &run.run, environment)
+    }
+
+    /// For `hpurun train`.
+    pub fn of_train(train: &Train, environment: &Environment) -> Result<Self> {
+        let placement = Placement::resolve(train.ranks.count(), &train.ranks.hosts, environment)?;
+        let options = train.options(placement.world_size(), environment)?;
+        let kind = options.engine;
+        // What an engine cannot do is the more useful error, so a missing engine is reported after it.
+        let program = engine::find(kind, environment);
+        let work = Work::Train { options: Box::new(options), engine: program.clone().unwrap_or_default() };
+        let mut job = Job::with("train", work, train.device_and_mode()?, &train.device.card.emulation)?;
+        job.allow_cuda = !train.no_cuda;
+        match kind {
+            EngineKind::Torch => {
+                let named = train.ranks.hosts.python.path.as_deref();
+                let (python, interpreter) = engine::python_for(&program?, named, environment)?;
+                (job.python, job.interpreter) = (Some(python), Some(interpreter));
+            }
+            EngineKind::Tch => {
+                engine::libtorch::check_job(&job)?;
+                engine::libtorch::check_library(&program?)?;
+            }
+        }
+        job.plan(placement, &train.run, environment)
+    }
+
+    /// The plan that a child process would make for a `train` or `run`.
+    pub fn of_child(request: &Request) -> Result<Self> {
+        match request.with_variables()? {
+            Request::Run(run) => Self::of_run(&run, &Environment::current()),
+            Request::Train(train) => Self::of_train(&train, &Environment::current()),
+            other => Err(Error::usage(format!("`{}` starts no ranks of its own", other.name()))),
+        }
+    }
+}
+
+/// A Pod cannot read its own deadline, so its manifest repeats it.
+fn requested_time(environment: &Environment) -> Result<Option<Duration>> {
+    environment.get(variables::TIME_LIMIT).map(parse_time_limit).transpose().map_err(|why| {
+        Error::usage(format!("{}: {why}", variables::TIME_LIMIT))
+            .fix("set it to the job's time limit, or unset it")
+    })
+}
