@@ -13,7 +13,7 @@ EPSILON = 1e-6
 
 
 class Optimizer(Protocol):
-    memory: dict[str, Tensor]
+    state: dict[str, Tensor]
     """Its tensors, by their names in a checkpoint."""
 
     def step(self, learning_rate: float) -> None: ...
@@ -27,7 +27,7 @@ def slot_name(slot: str, parameter: str) -> str:
     return f"optimizer.{slot}.{parameter}"
 
 
-def blank_memory(model: nn.Module, settings: Settings) -> dict[str, Tensor]:
+def initial_state(model: nn.Module, settings: Settings) -> dict[str, Tensor]:
     return {
         slot_name(slot, name): torch.zeros_like(parameter)
         for name, parameter in model.named_parameters()
@@ -35,16 +35,16 @@ def blank_memory(model: nn.Module, settings: Settings) -> dict[str, Tensor]:
     }
 
 
-class Stock:
+class TorchOptim:
     def __init__(self, model: nn.Module, settings: Settings, steps: int = 0) -> None:
-        self.memory = blank_memory(model, settings)
+        self.state = initial_state(model, settings)
         self.optimizer: torch.optim.Optimizer
-        if not self.memory:
+        if not self.state:
             self.optimizer = torch.optim.SGD(model.parameters(), lr=1.0)
             return
         self.optimizer = torch.optim.Adadelta(model.parameters(), rho=RHO, eps=EPSILON)
         for name, parameter in model.named_parameters():
-            slots = {slot: self.memory[slot_name(slot, name)] for slot in ADADELTA_SLOTS}
+            slots = {slot: self.state[slot_name(slot, name)] for slot in ADADELTA_SLOTS}
             self.optimizer.state[parameter] = {"step": torch.tensor(float(steps)), **slots}
 
     def step(self, learning_rate: float) -> None:
@@ -56,17 +56,17 @@ class InPlace:
     """The same updates in fewer passes over memory, and without the seconds that torch.optim takes to import."""
 
     def __init__(self, model: nn.Module, settings: Settings) -> None:
-        self.memory = blank_memory(model, settings)
+        self.state = initial_state(model, settings)
         self.parameters = dict(model.named_parameters())
-        self.scratch = {name: torch.empty_like(tensor) for name, tensor in self.parameters.items() if self.memory}
+        self.scratch = {name: torch.empty_like(tensor) for name, tensor in self.parameters.items() if self.state}
 
     @torch.no_grad()
     def step(self, learning_rate: float) -> None:
         for name, parameter in self.parameters.items():
             change = parameter.grad
             assert change is not None
-            if self.memory:
-                square_avg, acc_delta = (self.memory[slot_name(slot, name)] for slot in ADADELTA_SLOTS)
+            if self.state:
+                square_avg, acc_delta = (self.state[slot_name(slot, name)] for slot in ADADELTA_SLOTS)
                 scale = self.scratch[name]
                 square_avg.mul_(RHO).addcmul_(change, change, value=1 - RHO)
                 torch.add(square_avg, EPSILON, out=scale)

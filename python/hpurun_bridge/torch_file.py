@@ -13,14 +13,14 @@ COUNTER = "num_batches_tracked"
 
 
 def write(settings: Settings, state: RawState, epoch: int, steps: int, learning_rate: float) -> bytes:
-    """Goes through a stock model and optimizer on the CPU, so that the file loads anywhere."""
+    """Goes through a standard model and optimizer on the CPU, so that the file loads anywhere."""
     model = models.build(settings)
-    stock = optimizers.Stock(model, settings, steps)
-    stock.optimizer.param_groups[0]["lr"] = learning_rate
-    for name, tensor in {**model.state_dict(), **stock.memory}.items():
+    standard = optimizers.TorchOptim(model, settings, steps)
+    standard.optimizer.param_groups[0]["lr"] = learning_rate
+    for name, tensor in {**model.state_dict(), **standard.state}.items():
         tensor.copy_(torch.tensor(steps) if name.endswith(COUNTER) else from_raw(state[name]))
     file = io.BytesIO()
-    saved = {"model": model.state_dict(), "optimizer": stock.optimizer.state_dict(), "epoch": epoch}
+    saved = {"model": model.state_dict(), "optimizer": standard.optimizer.state_dict(), "epoch": epoch}
     # In lazy mode the Habana bridge would choose protocol 4, which weights_only=True cannot read.
     torch.save(saved, file, pickle_protocol=2)
     return file.getvalue()
@@ -38,11 +38,11 @@ def read(settings: Settings, path: str) -> tuple[RawState, int]:
             if not name.endswith(COUNTER)
         }
         parameters = [name for name, _ in models.build(settings).named_parameters()]
-        memory = saved.get("optimizer", {}).get("state", {})
+        saved_state = saved.get("optimizer", {}).get("state", {})
         for index, name in enumerate(parameters):
             for slot in optimizers.slots_of(settings):
-                if slot in memory.get(index, ()):
-                    state[optimizers.slot_name(slot, name)] = to_raw(memory[index][slot])
+                if slot in saved_state.get(index, ()):
+                    state[optimizers.slot_name(slot, name)] = to_raw(saved_state[index][slot])
         epoch = int(saved.get("epoch", 0))
         if not 0 <= epoch < 2**31:
             raise ValueError(f"its epoch is {epoch}")

@@ -93,7 +93,7 @@ class Trainer:
         return to_raw(logits)[1]
 
     def tensors(self) -> dict[str, Tensor]:
-        return {**self.model.state_dict(keep_vars=True), **self.optimizer.memory}
+        return {**self.model.state_dict(keep_vars=True), **self.optimizer.state}
 
     @torch.no_grad()
     def load(self, state: RawState) -> None:

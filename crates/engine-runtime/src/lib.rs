@@ -118,7 +118,7 @@ pub fn keeping_signal_handlers<T>(load: impl FnOnce() -> T) -> T {
 }
 
 /// A step allocates and frees the same large buffers as the one before. By default glibc hands them back to
-/// the kernel, which then zeroes and maps them anew each step: a third of the time on a CPU.
+/// the kernel, which then zeroes and maps them again each step: a third of the time on a CPU.
 #[expect(unsafe_code)]
 fn keep_freed_memory() {
     #[cfg(target_env = "gnu")]

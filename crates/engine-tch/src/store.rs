@@ -10,7 +10,7 @@ use tch::{Device, Kind, Tensor};
 
 use crate::Torch;
 
-/// Adadelta's memory, by PyTorch's names.
+/// Adadelta's state, by PyTorch's names.
 pub const SLOTS: [&str; 2] = ["square_avg", "acc_delta"];
 /// Adadelta's decay.
 pub const RHO: f64 = 0.9;
@@ -54,7 +54,7 @@ pub struct Store {
     pub device: Device,
     pub weights: Tensor,
     pub gradients: Tensor,
-    /// In the order of [`SLOTS`]. Plain SGD has none.
+    /// The optimizer state, in the order of [`SLOTS`]. Plain SGD has none.
     pub memory: Option<[Tensor; 2]>,
     pub parameters: Vec<Parameter>,
     /// Every tensor of a checkpoint.

@@ -27,7 +27,7 @@ class Adapter(ABC):
         """The model, on the device."""
 
     def optimizer(self, model: nn.Module) -> optimizers.Optimizer:
-        return optimizers.Stock(model, self.settings)
+        return optimizers.TorchOptim(model, self.settings)
 
     @abstractmethod
     def distribute(self, model: nn.Module) -> nn.Module:

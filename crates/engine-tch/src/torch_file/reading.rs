@@ -79,9 +79,11 @@ impl Saved {
                 found.insert(format!("{name:.200}"), tensor);
             }
         }
-        let memory = field(self.outermost, "optimizer").and_then(|optimizer| field(optimizer, "state"));
+        let optimizer_state =
+            field(self.outermost, "optimizer").and_then(|optimizer| field(optimizer, "state"));
         for (spec, index) in specs.iter().filter(|spec| spec.role == Role::Parameter).zip(0..) {
-            let slots = memory.and_then(|memory| self.get(memory, &Value::Int(index)));
+            let slots =
+                optimizer_state.and_then(|optimizer_state| self.get(optimizer_state, &Value::Int(index)));
             for slot in SLOTS {
                 let name = store::slot_name(slot, &spec.name);
                 let wanted = specs.iter().any(|spec| spec.name == name);

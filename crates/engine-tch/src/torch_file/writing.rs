@@ -1,4 +1,4 @@
-//! Writing what `torch.load` reads, and a stock model and optimizer take as their state.
+//! Writing what `torch.load` reads, and a standard model and optimizer take as their state.
 
 use std::io::{self, Cursor, Write};
 
@@ -17,7 +17,7 @@ pub fn write(model: Model, file: &TorchFile, steps: u64, learning_rate: f64) -> 
     let (counter, step) =
         ((steps as i64).to_le_bytes(), Tensor { shape: Vec::new(), values: vec![steps as f32] });
     let mut saved = Saved::default();
-    let (mut weights, mut memory, mut indices) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut weights, mut optimizer_state, mut indices) = (Vec::new(), Vec::new(), Vec::new());
     for spec in model::tensors(model).iter().filter(|spec| spec.role != Role::Optimizer) {
         weights.extend([saved.text(&spec.name), saved.floats(&file.state.0[&spec.name])]);
         if let Some(layer) = spec.name.strip_suffix("running_var") {
@@ -30,7 +30,7 @@ pub fn write(model: Model, file: &TorchFile, steps: u64, learning_rate: f64) -> 
                 let [first, second] = SLOTS
                     .map(|slot| (slot, saved.floats(&file.state.0[&store::slot_name(slot, &spec.name)])));
                 let slots = [("step", saved.floats(&step)), first, second];
-                memory.extend([index, saved.dict(slots)]);
+                optimizer_state.extend([index, saved.dict(slots)]);
             }
         }
     }
@@ -40,7 +40,7 @@ pub fn write(model: Model, file: &TorchFile, steps: u64, learning_rate: f64) -> 
     let settings: Vec<_> =
         settings.into_iter().map(|(name, value)| (name, saved.pickle.add(value))).collect();
     let group = saved.dict(settings);
-    let optimizer = [("state", Value::Dict(memory)), ("param_groups", Value::List(vec![group]))]
+    let optimizer = [("state", Value::Dict(optimizer_state)), ("param_groups", Value::List(vec![group]))]
         .map(|(name, value)| (name, saved.pickle.add(value)));
     let content = [
         ("model", saved.pickle.add(Value::Dict(weights))),
