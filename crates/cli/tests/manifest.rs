@@ -175,7 +175,7 @@ fn every_profile_in_the_docs_makes_a_manifest() {
 #[test]
 fn more_ranks_than_cards_are_not_submitted() {
     for (command, told) in [
-        ("bench --cards 1,8,16 --dataset sample", "16 ranks are started on 8 cards"),
+        ("bench --cards 1,8,16 --dataset sample", "the command starts 16 ranks, but --cards is 8"),
         ("run torchrun --nproc_per_node 8 train.py", "without the other launcher"),
     ] {
         let output = Login::new().run(&format!("submit --cards 8 --image hpurun:1 -- {command}"));

@@ -21,7 +21,6 @@ pub struct Description {
 /// What the excerpts of an engine's code are about, in order.
 pub const TOPICS: [&str; 4] = ["Set-up", "Process group", "Step", "Autocast"];
 
-/// Lines of one file.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Excerpt {
     /// One of [`TOPICS`].
@@ -35,29 +34,22 @@ pub struct Excerpt {
 /// An environment variable that the code depends on.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Variable {
-    /// Its name.
     pub name: String,
-    /// What it decides.
     pub purpose: String,
 }
 
 /// The code that an engine runs on one device. With `--code`, an engine prints a list of `(Device, Code)`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Code {
-    /// By topic.
     pub excerpts: Vec<Excerpt>,
     /// What must be in the environment before it starts.
     pub variables: Vec<Variable>,
 }
 
-/// One rank's work.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Assignment {
-    /// What to train.
     pub options: TrainOptions,
-    /// Where.
     pub device: Device,
-    /// How operations are executed.
     pub mode: Mode,
     /// The rank's place as the launcher's variables give it, for MPI to confirm.
     pub topology: Topology,
@@ -65,7 +57,6 @@ pub struct Assignment {
     pub launcher: String,
     /// The name by which other nodes reach rank 0, where the launcher knows it.
     pub first_host: Option<String>,
-    /// The run folder.
     pub out: PathBuf,
     /// The interpreter whose packages to use.
     pub python: Option<PathBuf>,
@@ -82,10 +73,7 @@ pub enum Event {
     /// The test set has been scored.
     Test(Test),
     /// Something the user should know.
-    Note {
-        /// One sentence.
-        message: String,
-    },
+    Note { message: String },
     /// Something went wrong that training survives.
     Warning(Error),
     /// The rank is ending in good order.
@@ -105,7 +93,6 @@ pub struct Started {
     pub step: u64,
     /// The first epoch that is not complete, from 1.
     pub epoch: u32,
-    /// Steps in each epoch.
     pub steps_per_epoch: u64,
     /// Examples in the training set.
     pub train_examples: usize,
@@ -122,7 +109,6 @@ pub struct Step {
     pub epoch_step: u64,
     /// The mean loss of this step's examples on all ranks.
     pub loss: f64,
-    /// This epoch's learning rate.
     pub learning_rate: f64,
     /// Over all ranks since warm-up ended.
     pub images_per_second: Option<f64>,
@@ -133,7 +119,6 @@ pub struct Step {
 /// A line of `metrics.jsonl` for a pass over the test set.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Test {
-    /// Epochs done.
     pub epoch: u32,
     /// Steps done since the run began.
     pub step: u64,
@@ -141,7 +126,6 @@ pub struct Test {
     pub examples: u64,
     /// How many of them were classified correctly.
     pub correct: u64,
-    /// Their mean loss.
     pub loss: f64,
     /// Time spent training since the run began, warm-up included.
     pub train_seconds: f64,
@@ -161,7 +145,6 @@ pub struct Finished {
     pub signal: Option<i32>,
     /// Steps done since the run began.
     pub steps: u64,
-    /// Epochs completed.
     pub epochs: u32,
     /// The score of the final weights. An interrupted run has none.
     pub test: Option<Test>,
@@ -169,7 +152,6 @@ pub struct Finished {
     pub target_met: Option<bool>,
     /// The digest of the final weights.
     pub weights_sha256: String,
-    /// This attempt's timings.
     pub timing: Timing,
     /// The most memory that tensors took on a card.
     pub device_peak_bytes: Option<u64>,
@@ -180,11 +162,8 @@ pub struct Finished {
 pub struct Timing {
     /// The first steps, which compile and allocate.
     pub warmup_steps: u64,
-    /// Their time.
     pub warmup_seconds: f64,
-    /// The steps after them.
     pub timed_steps: u64,
-    /// Their time.
     pub timed_seconds: f64,
     /// Their examples, on all ranks and without padding.
     pub timed_images: u64,

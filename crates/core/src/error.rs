@@ -39,7 +39,6 @@ impl Error {
         Self { kind: ErrorKind::Failed, message: message.into(), fix: None }
     }
 
-    /// Adds the next step.
     #[must_use]
     pub fn fix(self, fix: impl Into<String>) -> Self {
         Self { fix: Some(fix.into()), ..self }

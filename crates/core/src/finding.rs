@@ -17,7 +17,6 @@ pub enum Severity {
     Error,
     /// It works, at a cost.
     Warning,
-    /// Worth knowing.
     Note,
 }
 
@@ -36,11 +35,8 @@ impl fmt::Display for Severity {
 pub struct Finding {
     /// A stable name in kebab case.
     pub rule: String,
-    /// How much it matters.
     pub severity: Severity,
-    /// What is wrong.
     pub message: String,
-    /// What to do.
     pub fix: String,
     /// The file, as the user named it.
     #[serde(default, skip_serializing_if = "Option::is_none")]

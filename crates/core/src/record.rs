@@ -64,22 +64,18 @@ pub enum Status {
     Unfinished,
     /// Every rank ended with 0.
     Succeeded,
-    /// A signal stopped it.
     Interrupted,
     /// A rank or the launch failed.
     Failed,
 }
 
-/// The whole of `result.json`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct RunRecord {
-    /// See [`FORMAT`].
     pub format: u32,
     /// The version of hpurun that wrote it.
     pub hpurun: String,
     /// The hpurun command, such as "train".
     pub command: String,
-    /// How it ended.
     pub status: Status,
     /// hpurun's own exit code, once the run has ended.
     pub exit_code: Option<u8>,
@@ -87,9 +83,7 @@ pub struct RunRecord {
     pub device: Option<Device>,
     /// Whether that device was the emulator, in which case no speed is a Gaudi's.
     pub emulated: bool,
-    /// The execution mode.
     pub mode: Option<Mode>,
-    /// The number of ranks.
     pub world_size: u32,
     /// 1, and one more for each `--resume`.
     pub attempt: u32,
@@ -106,7 +100,6 @@ pub struct RunRecord {
     pub training: Option<Training>,
     /// The first failure.
     pub failure: Option<Failure>,
-    /// Each rank that ran.
     pub ranks: Vec<RankRecord>,
     /// Each card that hl-smi reported on.
     pub cards: Vec<CardUse>,
@@ -125,11 +118,8 @@ impl RunRecord {
 /// The fields that `train` adds. What a failed run never learned is `null`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Training {
-    /// What ran the model.
     pub engine: EngineKind,
-    /// The model.
     pub model: Model,
-    /// The data set.
     pub dataset: Dataset,
     /// The forward pass's number format.
     pub precision: Precision,
@@ -145,13 +135,10 @@ pub struct Training {
     pub steps: u64,
     /// Over all ranks, without warm-up, checkpoints and tests.
     pub images_per_second: Option<f64>,
-    /// Test examples scored.
     pub test_examples: Option<u64>,
     /// How many of them were classified correctly.
     pub test_correct: Option<u64>,
-    /// Their mean loss.
     pub test_loss: Option<f64>,
-    /// `--target-accuracy`.
     pub target_accuracy: Option<f64>,
     /// Whether it was met for `--patience` epochs in a row. `None` until training has ended.
     pub target_met: Option<bool>,
@@ -163,7 +150,6 @@ pub struct Training {
     pub device_peak_bytes: Option<u64>,
 }
 
-/// Why a run failed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Failure {
     /// The rank, unless the launch itself failed.
@@ -196,9 +182,7 @@ impl Failure {
 /// What one rank had and used.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct RankRecord {
-    /// Its number.
     pub rank: u32,
-    /// Its host name.
     pub node: String,
     /// Its card's module ID, if it was given one.
     pub module_id: Option<u32>,
@@ -223,16 +207,12 @@ pub struct RankRecord {
 /// A summary of hl-smi's samples of one card.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct CardUse {
-    /// The host name.
     pub node: String,
-    /// The card's module ID.
     pub module_id: u32,
     /// How many samples were taken.
     pub samples: u32,
-    /// Their mean utilisation.
     pub mean_utilization_percent: f64,
     /// The most memory in use.
     pub peak_memory_mib: u64,
-    /// The card's memory.
     pub total_memory_mib: u64,
 }

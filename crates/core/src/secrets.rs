@@ -128,7 +128,6 @@ pub fn remember(values: Vec<String>) {
     KNOWN.get_or_init(|| values);
 }
 
-/// What [`remember`] was given.
 pub fn known() -> &'static [String] {
     KNOWN.get().map_or(&[], Vec::as_slice)
 }

@@ -11,20 +11,16 @@ pub const STEPS: u64 = 10;
 /// A prime, so that no row or channel of a tensor falls into one sum.
 const SUMS: usize = 251;
 
-/// The whole of `trace.json`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Trace {
-    /// See [`FORMAT`].
     pub format: u32,
     /// The digest of the weights before the first step.
     pub initial_weights_sha256: String,
     /// The digest of the traced steps' images and labels.
     pub batches_sha256: String,
-    /// From the first.
     pub steps: Vec<TracedStep>,
 }
 
-/// One step.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct TracedStep {
     /// `None` if it is not finite.
@@ -60,7 +56,6 @@ impl Sketch {
         sums.iter().all(|sum| sum.is_finite()).then_some(Self(sums))
     }
 
-    /// The Euclidean length.
     pub fn length(&self) -> f64 {
         self.0.iter().map(|&sum| f64::from(sum).powi(2)).sum::<f64>().sqrt()
     }

@@ -9,7 +9,6 @@ use crate::{Dataset, EngineKind, Model, Precision};
 /// Where the examples come from.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct DataSource {
-    /// Which data set.
     pub dataset: Dataset,
     /// The folder that holds its IDX files, or will after a download. The sample has none.
     pub folder: Option<PathBuf>,
@@ -20,11 +19,8 @@ pub struct DataSource {
 /// What to train, and how.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct TrainOptions {
-    /// What runs the model.
     pub engine: EngineKind,
-    /// Which model.
     pub model: Model,
-    /// The examples.
     pub data: DataSource,
     /// The forward pass's number format.
     pub precision: Precision,
@@ -50,7 +46,6 @@ pub struct TrainOptions {
     pub max_test_examples: Option<usize>,
     /// Stop once test accuracy has been at least this for `patience` epochs in a row.
     pub target_accuracy: Option<f64>,
-    /// See `target_accuracy`.
     pub patience: u32,
     /// Steps between checkpoints within an epoch. `None` goes by the clock.
     pub checkpoint_every: Option<u64>,

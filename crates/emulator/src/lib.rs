@@ -12,7 +12,6 @@ mod install;
 pub use findings::{CARD_UNUSED, findings};
 pub use install::install;
 
-/// The node to emulate.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Emulation {
     /// The generation of its cards: 1, 2 or 3.

@@ -205,7 +205,6 @@ pub struct Volume {
 /// Default settings of a job. Each field is described on [`crate::Job`].
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-#[expect(missing_docs)]
 pub struct Defaults {
     #[serde(deserialize_with = "time_limit")]
     pub time: Duration,

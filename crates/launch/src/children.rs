@@ -20,7 +20,6 @@ const POLL_INTERVAL: Duration = Duration::from_millis(20);
 pub struct Children {
     signals: Signals,
     stopped_by: Option<i32>,
-    /// How the children log.
     pub logging: LoggingFlags,
 }
 

@@ -30,7 +30,6 @@ pub trait Observer: Send + Sync {
     /// Every rank is ready, and none has started.
     fn starting(&self, ranks: &[&RankPlan], folder: &Path);
 
-    /// An engine has reported.
     fn event(&self, event: &Event);
 
     /// Ranks' output, tagged if there are several. A broken pipe is passed on; other errors fail the run.
@@ -42,12 +41,10 @@ pub trait Observer: Send + Sync {
     }
 }
 
-/// How a run ended.
 #[derive(Debug)]
 pub struct Outcome {
     /// The content of `result.json`, as far as this hpurun's ranks go.
     pub record: RunRecord,
-    /// The run folder.
     pub folder: PathBuf,
     /// Whether `result.json` holds this record.
     pub is_recorded: bool,
@@ -60,7 +57,6 @@ impl Outcome {
     }
 }
 
-/// What wakes the head.
 enum Notice {
     Signal(i32),
     WorkersAnswered(Result<()>),

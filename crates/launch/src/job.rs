@@ -17,11 +17,8 @@ const RESET_TIMEOUT: Duration = Duration::from_secs(60);
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Work {
-    /// A built-in model.
     Train {
-        /// What to train.
         options: Box<TrainOptions>,
-        /// The engine's program.
         engine: PathBuf,
     },
     /// A script or module, as the arguments of the job's Python.
@@ -33,7 +30,6 @@ pub enum Work {
 /// The card that the emulator stands in for.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Emulation {
-    /// Its generation.
     pub generation: Generation,
     /// The release of the Gaudi software.
     pub release: Release,
@@ -46,7 +42,6 @@ pub struct Emulation {
 pub struct Job {
     /// The hpurun command, for the run folder.
     pub command: String,
-    /// What to run.
     pub work: Work,
     /// `None` takes what the node has.
     pub device: Option<Device>,
@@ -56,7 +51,6 @@ pub struct Job {
     pub mode: Option<Mode>,
     /// Set when rehearsing.
     pub emulation: Option<Emulation>,
-    /// The user's Python.
     pub python: Option<Candidate>,
     /// What it says of itself. It is asked only when the answer matters, since that takes a moment.
     pub interpreter: Option<Interpreter>,

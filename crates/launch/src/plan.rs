@@ -178,9 +178,7 @@ impl Placement {
 /// A job, and where it runs.
 #[derive(Clone, Debug)]
 pub struct Plan {
-    /// What every rank does.
     pub job: Job,
-    /// Where they run.
     pub placement: Placement,
     /// The plans of this node's ranks. Each supervisor draws its own up again, with the real port and folder.
     pub ranks: Vec<RankPlan>,

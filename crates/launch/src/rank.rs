@@ -43,11 +43,9 @@ pub struct Place {
 /// A variable that hpurun sets, keeps or removes.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Variable {
-    /// Its name.
     pub name: String,
     /// `None` removes it.
     pub value: Option<String>,
-    /// The reason.
     pub why: String,
 }
 
@@ -63,30 +61,22 @@ impl fmt::Display for Variable {
 /// What one rank gets on its node. `--plan` prints this, and a supervisor starts its child from it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct RankPlan {
-    /// Its place.
     #[serde(flatten)]
     pub topology: Topology,
-    /// Its host name.
     pub node: String,
-    /// The device.
     pub device: Device,
-    /// Why that device.
     pub device_reason: String,
     /// The generation of its cards, real or emulated.
     pub generation: Option<Generation>,
-    /// The host's Gaudi driver.
     pub driver: Option<String>,
     /// The execution mode. A script on another device than an HPU has none.
     pub mode: Option<Mode>,
-    /// Why that mode.
     pub mode_reason: String,
     /// The card that it is pinned to.
     pub module_id: Option<u32>,
     /// The CPUs that it is bound to.
     pub cpus: Option<Vec<usize>>,
-    /// Why those.
     pub cpus_reason: String,
-    /// Its variables.
     pub variables: Vec<Variable>,
     /// What the user should know before it starts.
     pub warnings: Vec<Error>,

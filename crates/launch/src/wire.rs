@@ -22,9 +22,7 @@ const MESSAGE: u8 = 0;
 /// One of a rank's two outputs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Stream {
-    /// Its standard output.
     Stdout = 1,
-    /// Its standard error.
     Stderr = 2,
 }
 

@@ -19,7 +19,6 @@ mod usage;
 use std::path::{Path, PathBuf};
 
 use hpurun_core::record::{METRICS_FILE, RESULT_FILE};
-pub use hpurun_core::text::one_line;
 use hpurun_core::{Error, Result};
 use hpurun_study::comparison::{COMPARISON_FILE, Comparison};
 use hpurun_study::scaling::{STUDY_FILE, Study};
@@ -37,7 +36,6 @@ const KNOWN_FILES: [&str; 5] = [STUDY_FILE, COMPARISON_FILE, RESULT_FILE, METRIC
 /// How far below a given folder subjects are looked for. The copies of an array are two levels below a site's runs.
 const DEPTH: u32 = 3;
 
-/// What a folder holds.
 #[derive(Debug, Serialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Content {
@@ -49,14 +47,12 @@ pub enum Content {
     Comparison(Box<Comparison>),
 }
 
-/// One folder.
 #[derive(Debug, Serialize)]
 pub struct Subject {
     /// As the user named it.
     pub folder: String,
     #[serde(skip)]
     path: PathBuf,
-    /// What it holds.
     #[serde(flatten)]
     pub content: Content,
 }

@@ -33,7 +33,6 @@ macro_rules! flags {
         $(#[$attribute])*
         #[command(about = None, long_about = None)]
         // A flattened field must have no doc comment, and each of the others is its own help text.
-        #[allow(missing_docs)]
         pub struct $name { $($(#[$about])* pub $field: $kind $(<$inner>)?),* }
 
         impl $crate::flags::Field for $name {

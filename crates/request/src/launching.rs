@@ -127,7 +127,6 @@ pub struct PythonFlag {
 
 /// The values of `--device`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
-#[expect(missing_docs)]
 pub enum DeviceChoice {
     Auto,
     Hpu,
@@ -137,7 +136,6 @@ pub enum DeviceChoice {
 
 /// The values of `--mode`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
-#[expect(missing_docs)]
 pub enum ModeChoice {
     Auto,
     Lazy,

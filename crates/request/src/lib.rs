@@ -27,7 +27,6 @@ pub use self::training::*;
 /// Train on Intel Gaudi cards, from a laptop rehearsal to an MPIJob.
 #[derive(Debug, Parser)]
 #[command(name = "hpurun", version, max_term_width = 110)]
-#[expect(missing_docs)]
 pub struct CommandLine {
     #[command(subcommand)]
     pub request: Request,

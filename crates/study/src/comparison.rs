@@ -27,27 +27,21 @@ pub const COMPARISON_FILE: &str = "comparison.json";
 pub struct Measurement {
     /// Why its speed is not that of real cards.
     pub labels: Vec<Label>,
-    /// Its `result.json`.
     pub result: RunRecord,
-    /// Its `metrics.jsonl`.
     pub metrics: Metrics,
 }
 
 /// One side as a file, to carry to the machine that has the other device.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Recording {
-    /// See [`FORMAT`].
     pub format: u32,
-    /// What ran.
     #[serde(flatten)]
     pub target: Target,
     /// The training flags, which the other side must share.
     pub flags: Vec<String>,
-    /// The source that ran.
     pub code: Code,
     /// What the run came to.
     pub measurement: Measurement,
-    /// Its first steps.
     pub trace: Trace,
 }
 
@@ -79,7 +73,6 @@ impl Recording {
 
 /// How a side came by its figures, or why it has none.
 pub enum Evidence {
-    /// It ran here.
     Ran(Box<Recording>),
     /// It was read from this file.
     Recorded(Box<Recording>, String),
@@ -98,13 +91,10 @@ impl Evidence {
     }
 }
 
-/// One of the two.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Side {
-    /// What it is.
     #[serde(flatten)]
     pub target: Target,
-    /// Its source and variables.
     pub code: Code,
     /// The recording that it was read from.
     pub recorded_in: Option<String>,
@@ -143,16 +133,13 @@ impl Side {
 pub enum Verdict {
     /// Every difference is within its tolerance.
     Agree,
-    /// One is not.
     Differ,
     /// A side has no figures.
     NotMeasured,
 }
 
-/// The whole of `comparison.json`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Comparison {
-    /// See [`FORMAT`].
     pub format: u32,
     /// The version of hpurun that wrote it.
     pub hpurun: String,
@@ -166,9 +153,7 @@ pub struct Comparison {
     pub parting: Option<Parting>,
     /// The training flags of both.
     pub flags: Vec<String>,
-    /// The two.
     pub sides: [Side; 2],
-    /// The first steps.
     pub steps: Vec<StepDifference>,
 }
 
@@ -217,7 +202,6 @@ impl Comparison {
         Ok(comparison.failed_if_empty())
     }
 
-    /// Reads a folder's comparison.
     pub fn read(folder: &Path) -> Result<Self> {
         Ok(files::read_json::<Self>(&folder.join(COMPARISON_FILE), FORMAT)?.failed_if_empty())
     }

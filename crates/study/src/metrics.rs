@@ -9,7 +9,6 @@ use serde::{Deserialize, Serialize};
 /// What can be read of a run's `metrics.jsonl`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Metrics {
-    /// The logging steps.
     pub steps: Vec<Step>,
     /// The passes over the test set.
     pub tests: Vec<Test>,

@@ -20,7 +20,6 @@ pub(crate) use self::measure::plan;
 pub use self::runs::{Sample, Size, THROUGHPUT_MARK};
 use crate::Label;
 
-/// The version of `study.json`.
 pub const FORMAT: u32 = 1;
 /// Its name in a study's folder.
 pub const STUDY_FILE: &str = "study.json";
@@ -30,7 +29,6 @@ pub const STUDY_FILE: &str = "study.json";
 pub struct Workload {
     /// The hpurun command of each run, without `-n` and `--out`.
     pub command: Vec<String>,
-    /// What stays the same.
     pub scaling: Scaling,
     /// The accuracy to time, from 0 to 1.
     pub target_accuracy: Option<f64>,
@@ -40,7 +38,6 @@ pub struct Workload {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Measure {
-    /// Images per second.
     Throughput,
     /// The time from a script's start to its end.
     WallTime,
@@ -49,11 +46,8 @@ pub enum Measure {
 /// A figure over the repeats.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Spread {
-    /// The one to quote.
     pub median: f64,
-    /// The lowest.
     pub min: f64,
-    /// The highest.
     pub max: f64,
 }
 
@@ -72,7 +66,6 @@ impl Spread {
 pub struct Point {
     /// Cards, one per rank.
     pub cards: u32,
-    /// The device.
     pub device: Option<Device>,
     /// Why its speed is not that of real cards.
     pub labels: Vec<Label>,
@@ -98,7 +91,6 @@ pub struct Point {
     pub card_hours: Option<f64>,
     /// Why the last run failed, while runs are missing.
     pub failure: Option<Error>,
-    /// The runs that succeeded.
     pub samples: Vec<Sample>,
 }
 
@@ -137,10 +129,8 @@ fn hardware<'a>(samples: impl IntoIterator<Item = &'a Sample>) -> BTreeSet<&'a s
     samples.into_iter().filter_map(|sample| sample.hardware.as_deref()).collect()
 }
 
-/// The whole of `study.json`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Study {
-    /// See [`FORMAT`].
     pub format: u32,
     /// The version of hpurun that wrote it.
     pub hpurun: String,
@@ -148,7 +138,6 @@ pub struct Study {
     pub status: Status,
     /// Whether any run was on the emulator.
     pub emulated: bool,
-    /// What is measured.
     #[serde(flatten)]
     pub workload: Workload,
     /// Runs wanted at each size.

@@ -21,7 +21,6 @@ const VALIDATION_FILE: &str = "validation.json";
 /// A step gets at most this part of `--time`, so that one which hangs leaves time for others.
 const STEPS_THAT_MAY_HANG: u32 = 4;
 
-/// The whole of `validation.json`.
 #[derive(Serialize, Deserialize)]
 pub struct Validation {
     format: u32,

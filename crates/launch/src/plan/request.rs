@@ -45,7 +45,6 @@ impl Job {
 }
 
 impl Plan {
-    /// For `hpurun run`.
     pub fn of_run(run: &Run, environment: &Environment) -> Result<Self> {
         let hosts = &run.ranks.hosts;
         let python = python::candidates(hosts.python.path.as_deref(), environment)?.into_iter().next();
@@ -55,7 +54,6 @@ impl Plan {
         job.plan(Placement::resolve(run.ranks.count(), hosts, environment)?, &run.run, environment)
     }
 
-    /// For `hpurun train`.
     pub fn of_train(train: &Train, environment: &Environment) -> Result<Self> {
         let placement = Placement::resolve(train.ranks.count(), &train.ranks.hosts, environment)?;
         let options = train.options(placement.world_size(), environment)?;

@@ -3,7 +3,6 @@
 use hpurun_core::counted;
 use hpurun_node::{Core, Cpus};
 
-/// One rank's CPUs.
 pub struct Share {
     /// `None` leaves it unbound.
     pub cpus: Option<Vec<usize>>,

@@ -13,7 +13,6 @@ const NEGLIGIBLE: f64 = 1e-3;
 /// The most that two right runs may differ by in one step.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Tolerances {
-    /// Of the loss.
     pub loss: f64,
     /// Of a layer's gradient at the initial weights.
     pub gradient: f64,
@@ -43,9 +42,7 @@ impl Tolerances {
 pub struct StepDifference {
     /// From 1.
     pub step: u64,
-    /// Each side's loss.
     pub losses: [Option<f64>; 2],
-    /// Their difference.
     pub loss: Option<f64>,
     /// From the input to the output.
     pub layers: Vec<LayerDifference>,
@@ -58,21 +55,16 @@ pub struct StepDifference {
 pub struct LayerDifference {
     /// As in a PyTorch state dict.
     pub name: String,
-    /// Between the gradients.
     pub gradient: Option<f64>,
     /// Between the weights' changes since the start.
     pub weights: Option<f64>,
 }
 
-/// What can differ.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Quantity {
-    /// The step's loss.
     Loss,
-    /// A layer's gradient.
     Gradient,
-    /// A layer's weights.
     Weights,
 }
 
@@ -87,13 +79,11 @@ impl fmt::Display for Quantity {
 pub struct Parting {
     /// From 1.
     pub step: u64,
-    /// What differs.
     pub quantity: Quantity,
     /// The parameter, unless only the loss differs.
     pub layer: Option<String>,
     /// `None` for a value that is not finite.
     pub difference: Option<f64>,
-    /// What was allowed.
     pub tolerance: f64,
 }
 

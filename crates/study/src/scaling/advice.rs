@@ -18,9 +18,7 @@ const MIN_WALL_SECONDS: f64 = 10.0;
 /// The end of a study.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Advice {
-    /// The size to use.
     pub cards: u32,
-    /// Why, in sentences.
     pub reasons: Vec<String>,
 }
 

@@ -15,12 +15,10 @@ use crate::{Label, Metrics};
 /// What a script's rank 0 prints before its throughput.
 pub const THROUGHPUT_MARK: &str = "HPURUN_THROUGHPUT=";
 
-/// One run that succeeded.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Sample {
     /// Its folder, within the study's.
     pub run: String,
-    /// The device.
     pub device: Option<Device>,
     /// The kind of card, as far as the run shows it.
     pub hardware: Option<String>,

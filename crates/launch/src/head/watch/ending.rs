@@ -9,7 +9,6 @@ use super::Watch;
 use crate::head::training_log::TrainingLog;
 use crate::{diagnosis, wire};
 
-/// What the loop learned.
 pub struct Ending {
     pub record: RunRecord,
     /// Whether it ended on unusable input, before any work.
