@@ -20,11 +20,8 @@ pub use self::exercise::run_as_rank;
 pub struct Checked {
     /// The lines that did not pass.
     pub findings: Vec<Finding>,
-    /// Every line.
     pub checks: Vec<Line>,
-    /// The host name.
     pub node: String,
-    /// Whether the cards were emulated.
     pub emulated: bool,
     /// Whether this process speaks for the job. Under another launcher, only rank 0 does.
     #[serde(skip)]
@@ -32,7 +29,6 @@ pub struct Checked {
 }
 
 impl Checked {
-    /// How many lines have this verdict.
     pub fn count(&self, verdict: Verdict) -> usize {
         self.checks.iter().filter(|line| line.verdict == verdict).count()
     }

@@ -17,10 +17,8 @@ const TOTAL_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 /// The largest file is 47 MB unpacked.
 const MAX_BYTES: u64 = 64 << 20;
 
-/// How far a download has come.
 #[derive(Clone, Copy, Debug)]
 pub struct Progress<'a> {
-    /// What is being fetched.
     pub url: &'a str,
     /// Bytes so far: 0 once, as it begins.
     pub received: u64,

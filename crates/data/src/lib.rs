@@ -16,12 +16,10 @@ use crate::idx::IdxFile;
 
 /// The side of an image, in pixels.
 pub const SIDE: usize = 28;
-/// Pixels in an image.
 pub const PIXELS: usize = SIDE * SIDE;
 /// Labels run from 0 to one less than this.
 pub const CLASSES: usize = 10;
 
-/// Images with their labels.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Examples {
     /// [`PIXELS`] bytes per image, row by row.
@@ -33,9 +31,7 @@ pub struct Examples {
 /// A data set in memory. Neither part is empty.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Data {
-    /// To learn from.
     pub train: Examples,
-    /// To be scored on.
     pub test: Examples,
     /// Of the content, however it was packed or named.
     pub sha256: String,

@@ -8,11 +8,8 @@ use hpurun_core::engine::{Code, Excerpt, TOPICS, Variable};
 pub enum Topic {
     /// Choosing the device and moving the model to it.
     SetUp,
-    /// Connecting the ranks.
     ProcessGroup,
-    /// One training step.
     Step,
-    /// Mixed precision.
     Autocast,
 }
 
@@ -21,7 +18,6 @@ pub enum Topic {
 pub struct Source {
     /// From the root of the repository.
     pub path: &'static str,
-    /// Its content.
     pub text: &'static str,
 }
 
@@ -36,9 +32,7 @@ macro_rules! source {
     };
 }
 
-/// What an engine shows for one device.
 pub struct Listing {
-    /// The device.
     pub device: Device,
     /// For each excerpt: its topic, its file, and how each of its definitions begins.
     pub pieces: Vec<(Topic, Source, &'static [&'static str])>,

@@ -14,7 +14,6 @@ use mpi::traits::{Communicator, CommunicatorCollectives, Root};
 
 type AroundWait = fn(&mut dyn FnMut());
 
-/// This process's membership of the run.
 pub struct Ranks {
     /// A lone rank has none. Finalising waits for every rank, so a failing one must not do it by dropping.
     universe: Option<ManuallyDrop<Universe>>,

@@ -54,11 +54,8 @@ impl<'py> TorchEngine<'py> {
     }
 
     fn raw(&self, state: &State) -> RawState<'py> {
-        state
-            .0
-            .iter()
-            .map(|(name, tensor)| (name.clone(), (tensor.shape.clone(), self.bytes(&tensor.values))))
-            .collect()
+        let raw = |tensor: &Tensor| (tensor.shape.clone(), self.bytes(&tensor.values));
+        state.0.iter().map(|(name, tensor)| (name.clone(), raw(tensor))).collect()
     }
 }
 
@@ -67,11 +64,9 @@ fn floats(bytes: &Bound<'_, PyByteArray>) -> Vec<f32> {
 }
 
 fn state_of(raw: RawState<'_>) -> State {
-    State(
-        raw.into_iter()
-            .map(|(name, (shape, bytes))| (name, Tensor { shape, values: floats(&bytes) }))
-            .collect(),
-    )
+    let tensors =
+        raw.into_iter().map(|(name, (shape, bytes))| (name, Tensor { shape, values: floats(&bytes) }));
+    State(tensors.collect())
 }
 
 impl Engine for TorchEngine<'_> {

@@ -14,13 +14,10 @@ use crate::{Bytes, Cpus, Site};
 pub struct Job {
     /// The object's name; [`crate::name_from`] makes one from any text.
     pub name: String,
-    /// What runs.
     pub task: Task,
     /// The total number of cards. A job that needs several nodes becomes an MPIJob.
     pub cards: u32,
-    /// Creates a bare Pod instead of a Job.
     pub pod: bool,
-    /// Makes an indexed Job.
     pub array: Option<Array>,
     /// The CPUs of each worker Pod. The default is the Pod's share of the node, by cards.
     pub cpus: Option<Cpus>,
@@ -28,7 +25,6 @@ pub struct Job {
     pub memory: Option<Bytes>,
     /// The working folder. The default is the site's home.
     pub working_dir: Option<String>,
-    /// The time limit.
     pub time: Duration,
     /// How long the program has between SIGTERM and SIGKILL.
     pub grace: Duration,
@@ -36,17 +32,20 @@ pub struct Job {
     pub keep: Duration,
     /// How long an MPIJob's launcher waits for its workers.
     pub wait_for_workers: Duration,
-    /// How many times a failed job is retried.
     pub retries: u32,
     /// Environment variables. They override those that hpurun sets.
     pub env: BTreeMap<String, String>,
     /// Variables whose values stay out of the manifest.
     pub secrets: Vec<Secret>,
-    /// Nodes not to run on.
     pub avoid_nodes: Vec<String>,
 }
 
 impl Job {
+    /// The folder that it starts in.
+    pub fn folder<'a>(&'a self, site: &'a Site) -> &'a str {
+        self.working_dir.as_ref().unwrap_or(&site.storage.home)
+    }
+
     /// A job with the site's defaults.
     pub fn new(name: impl Into<String>, task: Task, cards: u32, site: &Site) -> Self {
         let defaults = site.defaults.clone();
@@ -71,7 +70,6 @@ impl Job {
     }
 }
 
-/// What a job runs.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Task {
     /// hpurun with exactly these arguments, such as `train -n 8`.
@@ -92,16 +90,13 @@ pub enum Task {
 pub struct Script {
     /// Where it is saved and Pods read it: on a volume, or relative to the working folder.
     pub path: String,
-    /// Its content.
     pub text: String,
 }
 
 /// Copies of one job. Each finds its number, from 0, in `$JOB_COMPLETION_INDEX`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Array {
-    /// How many copies.
     pub size: u32,
-    /// How many may run at once.
     pub parallelism: u32,
 }
 
@@ -125,21 +120,13 @@ impl fmt::Display for Array {
     }
 }
 
-/// Variables from a Kubernetes Secret.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 #[serde(try_from = "String")]
 pub enum Secret {
     /// `SECRET`: each of its keys is a variable.
     Whole(String),
     /// `VARIABLE=SECRET/KEY`.
-    Key {
-        /// The variable to set.
-        variable: String,
-        /// The Secret's name.
-        secret: String,
-        /// The key in it.
-        key: String,
-    },
+    Key { variable: String, secret: String, key: String },
 }
 
 impl FromStr for Secret {

@@ -5,18 +5,15 @@ use std::str::FromStr;
 
 use serde::Deserialize;
 
-/// An amount of memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[serde(try_from = "String")]
 pub struct Bytes(pub u64);
 
 impl Bytes {
-    /// That many mebibytes.
     pub const fn mib(count: u64) -> Self {
         Self(count << 20)
     }
 
-    /// That many gibibytes.
     pub const fn gib(count: u64) -> Self {
         Self(count << 30)
     }
@@ -63,12 +60,10 @@ impl fmt::Display for Bytes {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[serde(try_from = "f64")]
 pub struct Cpus {
-    /// Thousandths of a CPU.
     pub millis: u64,
 }
 
 impl Cpus {
-    /// That many whole CPUs.
     pub const fn whole(count: u64) -> Self {
         Self { millis: count.saturating_mul(1000) }
     }

@@ -14,20 +14,17 @@ const VOYAGER: &str = include_str!("../sites/voyager.toml");
 const FORMAT: u32 = 1;
 const MAX_BYTES: usize = 1 << 20;
 
-/// Labels by name.
 pub type Labels = BTreeMap<String, String>;
 
 /// A site profile. Names and paths may hold `{user}` until [`Site::for_user`] has replaced it.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Site {
-    /// What messages call the site.
     pub name: String,
     /// The user's name there, if it is not the login name.
     pub user: Option<String>,
     /// Where jobs go. The default is that of kubectl's context.
     pub namespace: Option<String>,
-    /// The service account of every Pod.
     pub service_account: Option<String>,
     /// The key of `nodes` to run on. The default is any.
     pub generation: Option<String>,
@@ -36,7 +33,6 @@ pub struct Site {
     pub host_ipc: bool,
     /// The account that Pods run as. Without one, the image decides.
     pub run_as: Option<RunAs>,
-    /// The priority class of every Pod.
     pub priority_class: Option<String>,
     /// Keys of taints that Pods with cards tolerate.
     #[serde(default)]
@@ -44,22 +40,17 @@ pub struct Site {
     /// Labels for every job, such as a queue's or an account's.
     #[serde(default)]
     pub labels: Labels,
-    /// The container image.
     pub image: Image,
-    /// How Pods request cards.
     pub cards: Cards,
     /// The nodes that have cards, by generation. Never empty.
     pub nodes: BTreeMap<String, NodeType>,
     /// The nodes for Pods without cards. If unset, such Pods run on any node.
     pub cpu_nodes: Option<CpuNodes>,
-    /// The size of an MPIJob's launcher.
     #[serde(default)]
     pub launcher: Size,
-    /// Folders on the volumes.
     pub storage: Storage,
     /// The storage that every Pod mounts, by volume name.
     pub volumes: BTreeMap<String, Volume>,
-    /// Default settings of a job.
     #[serde(default)]
     pub defaults: Defaults,
     /// What an sbatch option means here, by the option's name and then its value or `*`.
@@ -78,7 +69,6 @@ pub struct SlurmMapping {
     labels: Labels,
 }
 
-/// A container image.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Image {
@@ -90,7 +80,6 @@ pub struct Image {
     pub pull_secret: Option<String>,
 }
 
-/// How Pods request cards.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Cards {
@@ -103,13 +92,10 @@ pub struct Cards {
     pub shares: Vec<u32>,
 }
 
-/// The kinds of card.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum CardDevice {
-    /// Intel Gaudi.
     Hpu,
-    /// NVIDIA.
     Cuda,
 }
 
@@ -117,7 +103,6 @@ pub enum CardDevice {
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct NodeType {
-    /// Cards in the node.
     pub cards: u32,
     /// Logical CPUs.
     pub cpus: Cpus,
@@ -125,12 +110,10 @@ pub struct NodeType {
     pub memory: Bytes,
     /// The `hugepages-2Mi` of every Pod with cards, whatever their number.
     pub huge_pages: Option<Bytes>,
-    /// The labels that pick these nodes.
     #[serde(default)]
     pub selector: Labels,
 }
 
-/// The nodes without cards.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct CpuNodes {
@@ -138,18 +121,15 @@ pub struct CpuNodes {
     pub cpus: Cpus,
     /// The most memory that one Pod can get.
     pub memory: Bytes,
-    /// The labels that pick these nodes.
     #[serde(default)]
     pub selector: Labels,
 }
 
-/// The CPUs and memory of a Pod.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Size {
     /// Logical CPUs.
     pub cpus: Cpus,
-    /// Memory.
     pub memory: Bytes,
 }
 
@@ -163,9 +143,7 @@ impl Default for Size {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct RunAs {
-    /// The user's number.
     pub uid: u32,
-    /// The group's number.
     pub gid: u32,
 }
 
@@ -189,15 +167,12 @@ impl Storage {
     }
 }
 
-/// Shared storage.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Volume {
     /// Where Pods see it, and where the nodes have it unless there is a `claim`.
     pub path: String,
-    /// The PersistentVolumeClaim that holds it.
     pub claim: Option<String>,
-    /// Whether Pods may only read it.
     #[serde(default)]
     pub read_only: bool,
 }
@@ -244,7 +219,6 @@ fn time_limit<'de, D: Deserializer<'de>>(deserializer: D) -> std::result::Result
 }
 
 impl Site {
-    /// The built-in profile.
     pub fn voyager() -> Self {
         Self::parse(VOYAGER, "voyager").expect("the built-in profile is valid")
     }

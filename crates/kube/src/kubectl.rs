@@ -9,7 +9,6 @@ use hpurun_core::{Error, Result};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-/// Runs kubectl in one namespace.
 pub struct Kubectl {
     namespace: Option<String>,
     shown: RefCell<HashSet<String>>,
@@ -33,13 +32,8 @@ impl Kubectl {
                 true => word.to_owned(),
                 false => shlex::try_quote(word).unwrap_or_default().into_owned(),
             };
-        ["kubectl"]
-            .into_iter()
-            .chain(namespace)
-            .chain(args.iter().copied())
-            .map(quoted)
-            .collect::<Vec<_>>()
-            .join(" ")
+        let words = ["kubectl"].into_iter().chain(namespace).chain(args.iter().copied());
+        words.map(quoted).collect::<Vec<_>>().join(" ")
     }
 
     fn command(&self, args: &[&str]) -> Command {
@@ -91,7 +85,6 @@ impl Kubectl {
         Ok(self.command(args).status().map_err(not_started)?.success())
     }
 
-    /// Every object of a kind in the namespace.
     pub(crate) fn list<T: DeserializeOwned>(&self, resource: &str) -> Result<Vec<T>> {
         items(&self.run(&["get", resource, "-o", "json"], "")?)
     }

@@ -16,7 +16,6 @@ const MAX_NODES: u32 = 4096;
 const MAX_ARRAY_SIZE: u32 = 100_000;
 const SIZE_WITHOUT_CARDS: Size = Size { cpus: Cpus::whole(8), memory: Bytes::gib(32) };
 
-/// The kinds of object that hold a job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
 pub enum Kind {
     /// One container, once.
@@ -52,7 +51,6 @@ impl std::fmt::Display for Kind {
 /// The Pods that run a job's ranks.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Layout {
-    /// The object that holds them.
     pub kind: Kind,
     /// How many work together.
     pub pods: u32,
@@ -62,7 +60,6 @@ pub struct Layout {
     pub size: Size,
     /// The huge pages of each.
     pub huge_pages: Option<Bytes>,
-    /// The labels of the nodes that they may run on.
     pub selector: Labels,
 }
 

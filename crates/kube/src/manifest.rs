@@ -13,12 +13,9 @@ use hpurun_job::{Job, Site, Task};
 /// The label, and its value, that mark the objects made here.
 pub(crate) const MANAGED_BY: (&str, &str) = ("app.kubernetes.io/managed-by", "hpurun");
 
-/// A Pod, Job or MPIJob that is ready to create.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Manifest {
-    /// Its kind, and the Pods that it leads to.
     pub layout: Layout,
-    /// The object itself.
     pub object: Value,
     summary: String,
 }

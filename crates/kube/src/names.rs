@@ -8,7 +8,6 @@ pub fn is_variable(text: &str) -> bool {
     is_key(text) && !text.starts_with(|c: char| c.is_ascii_digit())
 }
 
-/// Whether text can be a key of a Secret.
 pub fn is_key(text: &str) -> bool {
     text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte))
         && !(text.is_empty() || text == "." || text.starts_with(".."))

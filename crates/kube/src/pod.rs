@@ -24,7 +24,6 @@ const UNPRIVILEGED_SSH_PORT: &str = "2222";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Role {
-    /// The job's one Pod.
     Single,
     Launcher,
     Worker,
@@ -122,7 +121,7 @@ impl Pods<'_> {
             image: Some(site.image.name.clone()),
             command: Some(vec![escape_dollars(&program)]),
             args: Some(args.iter().map(|arg| escape_dollars(arg)).collect()),
-            working_dir: Some(job.working_dir.clone().unwrap_or_else(|| site.storage.home.clone())),
+            working_dir: Some(job.folder(site).into()),
             env: non_empty(self.env(role)),
             env_from: non_empty(whole_secrets.collect()),
             resources: Some(ResourceRequirements { limits: Some(self.limits(role)), ..Default::default() }),
@@ -162,10 +161,8 @@ impl Pods<'_> {
         for secret in &job.secrets {
             if let Secret::Key { variable, secret, key } = secret {
                 let selector = SecretKeySelector { name: secret.clone(), key: key.clone(), optional: None };
-                own.push(from(
-                    variable,
-                    EnvVarSource { secret_key_ref: Some(selector), ..Default::default() },
-                ));
+                let source = EnvVarSource { secret_key_ref: Some(selector), ..Default::default() };
+                own.push(from(variable, source));
             }
         }
         // A variable can refer only to earlier ones, so one that the user replaces keeps its place.

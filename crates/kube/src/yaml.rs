@@ -32,11 +32,7 @@ pub(crate) fn in_reading_order(value: Value) -> Value {
         Value::Object(fields) => {
             let mut fields: Vec<_> = fields.into_iter().collect();
             fields.sort_by_key(|(key, _)| place(key));
-            fields
-                .into_iter()
-                .map(|(key, value)| (key, in_reading_order(value)))
-                .collect::<Map<_, _>>()
-                .into()
+            Value::Object(fields.into_iter().map(|(key, value)| (key, in_reading_order(value))).collect())
         }
         scalar => scalar,
     }

@@ -6,7 +6,6 @@ use hpurun_shell::{Arg, Call, Script, Tool, Variables, without_wrappers};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Activity {
     Utility,
-    /// Installs packages or fetches code.
     Install,
     /// A shell script whose name says nothing.
     Script,
@@ -62,11 +61,8 @@ impl Activity {
         if let Some(inline) = call.inline_script() {
             let script = Script::parse(&inline.text).unwrap_or_default();
             let steps = script.steps(Variables::default(), &[]);
-            return steps
-                .iter()
-                .map(|step| Self::within(&step.args, launchers))
-                .max()
-                .unwrap_or(Self::Script);
+            let activities = steps.iter().map(|step| Self::within(&step.args, launchers));
+            return activities.max().unwrap_or(Self::Script);
         }
         let target = call.module().or(call.rest.first().map(Arg::file_name));
         match (call.tool, target) {
@@ -76,7 +72,7 @@ impl Activity {
             (Tool::Hpurun, _) => Self::Utility,
             (Tool::Mpirun | Tool::Srun, _) => match Self::within(call.rest, launchers) {
                 Self::Compute
-                    if !once_per_node(&call)
+                    if ranks_per_node(&call) != Some(1)
                         && !call.rest.iter().take(2).any(|arg| prepares(arg.file_name())) =>
                 {
                     Self::Parallel
@@ -124,8 +120,4 @@ fn prepares(name: &str) -> bool {
 pub fn ranks_per_node(mpirun: &Call) -> Option<u32> {
     let counted = || mpirun.value(&["npernode", "N", "ppn", "perhost"])?.count();
     mpirun.has(&["pernode"]).then_some(1).or_else(counted).or_else(|| mpirun.mapped_per_node())
-}
-
-fn once_per_node(mpirun: &Call) -> bool {
-    ranks_per_node(mpirun) == Some(1)
 }

@@ -5,15 +5,12 @@ use std::collections::HashSet;
 use hpurun_core::{Finding, Severity};
 use serde::Serialize;
 
-/// One kind of finding.
 #[derive(Debug, Serialize)]
 pub struct Rule {
     /// Its name in findings and in `--allow`.
     #[serde(rename = "rule")]
     pub name: &'static str,
-    /// The severity of all its findings.
     pub severity: Severity,
-    /// What it finds.
     pub summary: &'static str,
 }
 

@@ -19,7 +19,6 @@ pub enum Kind {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
-    /// The Pod of a Pod or a Job.
     Only,
     Launcher,
     Worker,
@@ -52,7 +51,6 @@ pub struct Container<'a> {
     pub commands: Vec<Command<'a>>,
 }
 
-/// One simple command of a container's program.
 pub struct Command<'a> {
     pub step: Step<'a>,
     pub activity: Activity,
@@ -60,7 +58,6 @@ pub struct Command<'a> {
 }
 
 impl Kind {
-    /// The Pod specifications in an object of this kind.
     fn pod_specs(self, root: &Node) -> Vec<(Role, u32, &Node)> {
         let paths: &[_] = match self {
             Self::Pod => &[(Role::Only, "spec")],
@@ -79,12 +76,8 @@ impl Kind {
 
     /// The program of every container, which a [`Workload`] then borrows.
     pub fn programs(self, root: &Node, file: &str) -> Vec<Option<Program>> {
-        let specs = self.pod_specs(root);
-        specs
-            .into_iter()
-            .flat_map(|(_, _, spec)| containers(spec))
-            .map(|(node, _)| Program::of(node, file))
-            .collect()
+        let all = self.pod_specs(root).into_iter().flat_map(|(_, _, spec)| containers(spec));
+        all.map(|(node, _)| Program::of(node, file)).collect()
     }
 }
 
@@ -133,19 +126,14 @@ impl<'a> Workload<'a> {
         self.pods.iter().flat_map(|pod| &pod.containers)
     }
 
-    /// All cards that the job holds while it runs.
     pub fn cards(&self) -> u32 {
         self.pods.iter().map(|pod| pod.cards.saturating_mul(pod.replicas)).fold(0, u32::saturating_add)
     }
 
     /// The highest activity among the job's main commands.
     pub fn activity(&self) -> Activity {
-        self.driver()
-            .into_iter()
-            .flat_map(Pod::commands)
-            .map(|command| command.activity)
-            .max()
-            .unwrap_or(Activity::Utility)
+        let commands = self.driver().into_iter().flat_map(Pod::commands);
+        commands.map(|command| command.activity).max().unwrap_or(Activity::Utility)
     }
 }
 
@@ -182,6 +170,13 @@ impl<'a> Container<'a> {
     /// The entry by which the scheduler counts a resource: the request, or else the limit.
     pub fn resource(&self, name: &str) -> Option<&'a Node> {
         ["resources.requests", "resources.limits"].into_iter().find_map(|path| self.node.at(path)?.get(name))
+    }
+
+    pub fn mount_paths(&self) -> impl Iterator<Item = &'a str> {
+        self.node
+            .items_at("volumeMounts")
+            .iter()
+            .map(|mount| mount.text_at("mountPath").trim_end_matches('/'))
     }
 
     pub fn amount(&self, name: &str) -> Option<f64> {

@@ -43,7 +43,6 @@ pub enum Meaning {
     Number(f64),
 }
 
-/// A whole file.
 #[derive(Default)]
 pub struct Stream {
     pub documents: Vec<Node>,
@@ -114,7 +113,6 @@ impl Node {
         path.split('.').try_fold(self, |node, key| node.get(key).ok_or(node)).unwrap_or_else(|node| node).line
     }
 
-    /// Every scalar value in this one, in order.
     pub fn scalars(&self) -> Vec<&Node> {
         let (mut found, mut pending) = (Vec::new(), vec![self]);
         while let Some(node) = pending.pop() {
@@ -166,10 +164,8 @@ pub fn read(text: &str) -> Result<Stream, String> {
                     && !tag.is_some_and(|tag| tag.is_yaml_core_schema_tag("str"));
                 let bytes = NODE_BYTES + value.len();
                 expanded += bytes;
-                (
-                    Node { line, value: Rc::new(scalar(value.into_owned(), typed, &span)), bytes, depth: 0 },
-                    anchor_id,
-                )
+                let value = Rc::new(scalar(value.into_owned(), typed, &span));
+                (Node { line, value, bytes, depth: 0 }, anchor_id)
             }
             Event::Alias { anchor_id, .. } => {
                 let target = anchors
@@ -180,12 +176,8 @@ pub fn read(text: &str) -> Result<Stream, String> {
             }
             Event::SequenceStart { anchor_id: anchor, .. }
             | Event::MappingStart { anchor_id: anchor, .. } => {
-                open.push(Open {
-                    line,
-                    anchor,
-                    is_map: matches!(event, Event::MappingStart { .. }),
-                    items: Vec::new(),
-                });
+                let is_map = matches!(event, Event::MappingStart { .. });
+                open.push(Open { line, anchor, is_map, items: Vec::new() });
                 if open.len() > MAX_DEPTH {
                     return Err(too_deep(line));
                 }
@@ -235,11 +227,8 @@ fn scalar(text: String, typed: bool, span: &Span) -> Value {
         | "false" | "False" | "FALSE" | "on" | "On" | "ON" | "off" | "Off" | "OFF" => Meaning::Bool,
         _ => number(&text).map_or(Meaning::Text, Meaning::Number),
     };
-    Value::Scalar(Scalar {
-        text,
-        meaning,
-        source: (span.byte_range().unwrap_or_default(), span.start.line()),
-    })
+    let source = (span.byte_range().unwrap_or_default(), span.start.line());
+    Value::Scalar(Scalar { text, meaning, source })
 }
 
 fn number(text: &str) -> Option<f64> {

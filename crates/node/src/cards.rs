@@ -18,7 +18,6 @@ const LAYOUTS: [(&str, &str, &str); 2] =
 pub struct Card {
     /// Its device file, such as `/dev/accel/accel5`. The number is not the module ID.
     pub device_file: PathBuf,
-    /// Whether this user may open that file.
     pub accessible: bool,
     /// Its physical slot. Drivers from before November 2023 do not say.
     pub module_id: Option<u32>,
@@ -28,9 +27,7 @@ pub struct Card {
     pub generation: Option<Generation>,
     /// "Operational", or what is wrong.
     pub status: Option<String>,
-    /// The driver's version.
     pub driver: Option<String>,
-    /// The NUMA node that it is attached to.
     pub numa_node: Option<u32>,
 }
 

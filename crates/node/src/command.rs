@@ -13,12 +13,9 @@ use nix::unistd::Pid;
 
 const MAX_BYTES: u64 = 1 << 20;
 
-/// What a program printed.
 #[derive(Debug)]
 pub struct Answer {
-    /// Its standard output.
     pub stdout: String,
-    /// Its standard error.
     pub stderr: String,
 }
 
@@ -30,7 +27,6 @@ impl Answer {
     }
 }
 
-/// For `-v`.
 pub fn log_start(command: &Command) {
     let words = std::iter::once(command.get_program()).chain(command.get_args());
     let words =
@@ -43,12 +39,8 @@ pub fn log_start(command: &Command) {
 pub fn ask(command: &mut Command, limit: Duration) -> io::Result<Answer> {
     log_start(command);
     let deadline = Instant::now() + limit;
-    let mut child = command
-        .stdin(Stdio::null())
-        .stdout(Stdio::piped())
-        .stderr(Stdio::piped())
-        .process_group(0)
-        .spawn()?;
+    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let mut child = command.process_group(0).spawn()?;
     let group = Pid::from_raw(child.id().cast_signed());
     let (stdout, stderr) = (child.stdout.take(), child.stderr.take());
     let stdout = in_background(move || read_text(stdout));

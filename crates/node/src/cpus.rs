@@ -10,9 +10,7 @@ const MAX_CPUS: usize = 1 << 16;
 /// The allowed hardware threads of one physical core.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Core {
-    /// Their CPU numbers.
     pub cpus: Vec<usize>,
-    /// The core's NUMA node.
     pub numa_node: u32,
 }
 
@@ -60,7 +58,6 @@ impl Cpus {
         }
     }
 
-    /// The number of hardware threads that affinity allows.
     pub fn allowed(&self) -> usize {
         self.cores.iter().map(|core| core.cpus.len()).sum()
     }

@@ -9,7 +9,6 @@ use hpurun_core::variables;
 pub struct Environment(BTreeMap<OsString, OsString>);
 
 impl Environment {
-    /// This process's variables.
     pub fn current() -> Self {
         std::env::vars_os().collect()
     }
@@ -24,7 +23,6 @@ impl Environment {
         self.0.get(OsStr::new(name)).map(OsString::as_os_str)
     }
 
-    /// Every variable, by name.
     pub fn iter(&self) -> impl Iterator<Item = (&OsString, &OsString)> {
         self.0.iter()
     }

@@ -10,7 +10,6 @@ use clap::ValueEnum;
 use hpurun_core::Mode;
 use serde::{Deserialize, Serialize};
 
-/// A generation of training cards.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ValueEnum)]
 #[serde(rename_all = "snake_case")]
 pub enum Generation {
@@ -69,11 +68,9 @@ pub const IDLE_CARD_MIB: u64 = 768;
 /// What a release's PyTorch image holds.
 #[derive(Clone, Copy, Debug)]
 pub struct ReleaseFacts {
-    /// The release.
     pub release: Release,
     /// The patch level that the image name uses.
     pub version: &'static str,
-    /// Its PyTorch.
     pub torch: &'static str,
     /// The major version of its Open MPI.
     pub open_mpi: u32,
@@ -108,7 +105,6 @@ impl ReleaseFacts {
 }
 
 impl Release {
-    /// Its row of [`RELEASES`].
     pub fn facts(self) -> Option<&'static ReleaseFacts> {
         RELEASES.iter().find(|facts| facts.release == self)
     }

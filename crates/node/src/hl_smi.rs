@@ -17,18 +17,14 @@ pub struct Reading {
     pub module_id: u32,
     /// Such as "HL-225".
     pub name: String,
-    /// Its memory.
     pub total_mib: u64,
-    /// The part in use.
     pub used_mib: u64,
     /// From 0 to 100.
     pub utilization: f64,
 }
 
-/// Why there are no readings.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Trouble {
-    /// hl-smi is not on `PATH`.
     Absent,
     /// It gave no answer within this time.
     Hung(Duration),

@@ -34,9 +34,7 @@ pub struct Node {
     pub host_cards: usize,
     /// How many NVIDIA GPUs have device files in the container.
     pub gpus: usize,
-    /// The CPUs that this process may use.
     pub cpus: Cpus,
-    /// Memory, shared memory and huge pages.
     pub memory: Memory,
 }
 
@@ -54,7 +52,6 @@ impl Node {
         }
     }
 
-    /// The generation of the container's cards.
     pub fn generation(&self) -> Option<gaudi::Generation> {
         self.cards.iter().find_map(|card| card.generation)
     }
@@ -65,7 +62,6 @@ impl Node {
     }
 }
 
-/// This host's name.
 pub fn host_name() -> String {
     nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned()
 }

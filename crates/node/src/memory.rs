@@ -2,10 +2,8 @@
 
 use crate::{Root, cgroup};
 
-/// Bytes in a mebibyte.
 pub const MIB: u64 = 1 << 20;
 
-/// What the container may use.
 #[derive(Clone, Debug, Default)]
 pub struct Memory {
     /// The container's limit in bytes.
@@ -25,7 +23,6 @@ pub struct HugePages {
     pub limit: Option<u64>,
     /// The host's pool in bytes.
     pub host_total: Option<u64>,
-    /// The free part of that pool.
     pub host_free: Option<u64>,
 }
 

@@ -14,7 +14,6 @@ const DESCRIBE: &str = include_str!("../../../python/describe_interpreter.py");
 /// A cold interpreter on a network file system is slow.
 const TIME_LIMIT: Duration = Duration::from_secs(60);
 
-/// An interpreter, and how it was found.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Candidate {
     /// Not resolved, since a virtual environment is known by the path of its link.
@@ -23,7 +22,6 @@ pub struct Candidate {
     pub origin: String,
 }
 
-/// What an interpreter says of itself.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Interpreter {
     /// `sys.executable`, which sees through shims.
@@ -32,14 +30,12 @@ pub struct Interpreter {
     pub version: String,
     /// The folder of its libpython.
     pub library_folder: Option<PathBuf>,
-    /// The version of its torch.
     pub torch: Option<String>,
     /// The version of its Gaudi bridge: "unknown" for one without package metadata.
     pub bridge: Option<String>,
 }
 
 impl Interpreter {
-    /// The release of the Gaudi software that the bridge belongs to.
     pub fn release(&self) -> Option<Release> {
         self.bridge.as_ref()?.parse().ok()
     }
@@ -83,13 +79,11 @@ pub fn candidates(named: Option<&Path>, environment: &Environment) -> Result<Vec
     Ok(found)
 }
 
-/// The error for when [`candidates`] has none.
 pub fn not_found() -> Error {
     Error::usage("no Python was found on PATH")
         .fix("activate the environment that has PyTorch, or pass --python PATH")
 }
 
-/// Starts the interpreter and lets it describe itself.
 pub fn describe(python: &Path) -> Result<Interpreter> {
     let unusable = |why: &str| {
         Error::usage(format!("{} does not work as a Python 3: {why}", python.display()))

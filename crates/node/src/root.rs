@@ -9,10 +9,8 @@ use hpurun_core::variables;
 pub struct Root(PathBuf);
 
 impl Root {
-    /// The variable that replaces the root.
     pub const VARIABLE: &str = variables::SYSROOT;
 
-    /// A tree at `path`.
     pub fn at(path: impl Into<PathBuf>) -> Self {
         Self(path.into())
     }
@@ -22,7 +20,6 @@ impl Root {
         Self::at(std::env::var_os(Self::VARIABLE).filter(|path| !path.is_empty()).unwrap_or("/".into()))
     }
 
-    /// The place of a relative path under this root.
     pub fn join(&self, path: impl AsRef<Path>) -> PathBuf {
         self.0.join(path)
     }

@@ -19,24 +19,17 @@ pub use self::software::{mpi, torch};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Verdict {
-    /// All is well.
     Pass,
-    /// It could not be checked.
     Skip,
-    /// Training may suffer.
     Warn,
-    /// Training will not work.
     Fail,
 }
 
-/// One line of the report.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Line {
     /// The question's stable name.
     pub rule: String,
-    /// The answer.
     pub verdict: Verdict,
-    /// What was found.
     pub message: String,
     /// What to do, unless it passed.
     pub fix: Option<String>,
@@ -51,22 +44,18 @@ impl Rule {
         Line { rule: self.0.to_owned(), verdict, message: message.into(), fix }
     }
 
-    /// All is well.
     pub fn pass(self, message: impl Into<String>) -> Line {
         self.line(Verdict::Pass, message, None)
     }
 
-    /// It could not be checked.
     pub fn skip(self, message: impl Into<String>, fix: impl Into<String>) -> Line {
         self.line(Verdict::Skip, format!("not checked: {}", message.into()), Some(fix.into()))
     }
 
-    /// Training may suffer.
     pub fn warn(self, message: impl Into<String>, fix: impl Into<String>) -> Line {
         self.line(Verdict::Warn, message, Some(fix.into()))
     }
 
-    /// Training will not work.
     pub fn fail(self, message: impl Into<String>, fix: impl Into<String>) -> Line {
         self.line(Verdict::Fail, message, Some(fix.into()))
     }
@@ -78,7 +67,6 @@ impl Rule {
 }
 
 impl Line {
-    /// The line as a finding, unless it passed.
     pub fn finding(&self) -> Option<Finding> {
         let severity = match self.verdict {
             Verdict::Pass => return None,
@@ -98,7 +86,6 @@ pub fn before_training(node: &Node, python: Option<&Interpreter>) -> Vec<Line> {
     lines
 }
 
-/// Whether the Gaudi software can write its logs.
 pub fn log_folder(environment: &Environment) -> Line {
     let home = Path::new(environment.get("HOME").unwrap_or("/")).join(".habana_logs");
     let logs = environment.get("HABANA_LOGS").map_or(home, Into::into);
@@ -106,11 +93,9 @@ pub fn log_folder(environment: &Environment) -> Line {
     if is_writable(&logs) {
         return rule.pass(format!("{} is writable", logs.display()));
     }
-    rule.warn(
-        format!(
-            "{} is not writable, so hl-smi fails by itself; hpurun sends the logs elsewhere",
-            logs.display()
-        ),
-        "set HABANA_LOGS to a writable folder, such as /tmp/habana_logs",
-    )
+    let message = format!(
+        "{} is not writable, so hl-smi fails by itself; hpurun sends the logs elsewhere",
+        logs.display()
+    );
+    rule.warn(message, "set HABANA_LOGS to a writable folder, such as /tmp/habana_logs")
 }

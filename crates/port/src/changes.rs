@@ -15,7 +15,6 @@ struct Change<'a> {
     edits: Vec<Edit>,
 }
 
-/// The changes that rules propose in one pass over a file.
 pub struct Changes<'s, 'a> {
     script: &'s Script<'a>,
     pub rule: &'static str,
@@ -24,7 +23,6 @@ pub struct Changes<'s, 'a> {
     proposed: Vec<Change<'a>>,
 }
 
-/// What a pass does to a file.
 pub struct Accepted {
     /// In order of position.
     pub edits: Vec<Edit>,

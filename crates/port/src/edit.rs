@@ -88,7 +88,6 @@ impl Binding {
     }
 }
 
-/// Adds a last argument to a call, on a line of its own if the one before has one.
 pub fn add_argument(call: Node, argument: &str) -> Edit {
     match call.arguments().last() {
         None => insert(call.end() - 1, argument),
@@ -104,7 +103,6 @@ pub fn add_argument(call: Node, argument: &str) -> Edit {
     }
 }
 
-/// Adds a first argument to a call.
 pub fn add_first_argument(call: Node, argument: &str) -> Edit {
     match call.arguments().next() {
         None => insert(call.end() - 1, argument),

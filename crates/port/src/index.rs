@@ -64,7 +64,6 @@ impl<'a> Index<'a> {
         self.by_kind.get(kind).into_iter().flatten().copied()
     }
 
-    /// The calls of any function or method with this name.
     pub fn calls(&self, name: &str) -> impl Iterator<Item = Node<'a>> + use<'_, 'a> {
         self.by_callee.get(name).into_iter().flatten().copied()
     }

@@ -176,12 +176,8 @@ pub fn python_of(script: &str) -> Cow<'_, str> {
         if magic {
             let indent = &line[..line.len() - line.trim_start_matches([' ', '\t']).len()];
             let stand_in = if opens_block && !line.trim().is_empty() { "0" } else { "" };
-            python.extend([
-                indent,
-                stand_in,
-                &" ".repeat(line.len() - indent.len() - stand_in.len() - 1),
-                "\n",
-            ]);
+            let blanks = " ".repeat(line.len() - indent.len() - stand_in.len() - 1);
+            python.extend([indent, stand_in, &blanks, "\n"]);
         } else {
             python.push_str(line);
         }

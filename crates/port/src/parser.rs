@@ -39,7 +39,6 @@ pub static GRAMMAR: LazyLock<Grammar> = LazyLock::new(|| {
     }
 });
 
-/// Where and why a text is not Python 3.
 #[derive(Debug)]
 pub struct SyntaxError {
     pub line: usize,

@@ -75,7 +75,7 @@ pub fn port_text(text: &str, python_of: fn(&str) -> Cow<'_, str>) -> Result<Port
     Err(gave_up(ported.made.last().map_or(1, |(_, line)| *line)))
 }
 
-pub fn unreadable(line: usize, message: String, fix: &str) -> Finding {
+pub fn unreadable(line: usize, message: impl std::fmt::Display, fix: &str) -> Finding {
     let message = format!("{message}, so the file was not changed");
     Finding { line: Some(line), ..Finding::new("unreadable", Severity::Error, message, fix) }
 }
@@ -86,9 +86,6 @@ fn unparsable(error: &SyntaxError) -> Finding {
 }
 
 fn gave_up(line: usize) -> Finding {
-    unreadable(
-        line,
-        "hpurun found no safe rewrite for this line".to_owned(),
-        "simplify the line or port it by hand, then run `hpurun port` again",
-    )
+    let fix = "simplify the line or port it by hand, then run `hpurun port` again";
+    unreadable(line, "hpurun found no safe rewrite for this line", fix)
 }

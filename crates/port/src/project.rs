@@ -20,7 +20,6 @@ const MAX_NOTEBOOK_BYTES: usize = 256 << 20;
 /// A login node has many cores, but also many users.
 const MAX_THREADS: usize = 8;
 
-/// The outcome of porting a file or a folder.
 #[derive(Serialize)]
 pub struct Port {
     /// What is left to do or to know. Lines are those of the files as they now are on disk.
@@ -28,22 +27,18 @@ pub struct Port {
     pub findings: Findings,
     /// The execution mode that the ported code needs.
     pub mode: Mode,
-    /// Whether the changes were written.
     pub written: bool,
     /// How many scripts and notebooks were looked at.
     pub scripts: usize,
-    /// The files that porting changes.
     pub changed: Vec<ChangedFile>,
 }
 
-/// A file that porting changes.
 #[derive(Serialize)]
 pub struct ChangedFile {
     /// The file, starting as the user named it.
     pub file: String,
     /// The changes as a unified diff.
     pub diff: String,
-    /// Each change.
     pub rewrites: Vec<Rewritten>,
     #[serde(skip)]
     path: PathBuf,
@@ -53,10 +48,8 @@ pub struct ChangedFile {
     after: String,
 }
 
-/// One change to a file.
 #[derive(Serialize)]
 pub struct Rewritten {
-    /// The rule that made it.
     pub rule: &'static str,
     /// The line, before the port.
     pub line: usize,
@@ -93,10 +86,7 @@ struct Outcome {
 
 impl Outcome {
     fn only(findings: impl IntoIterator<Item = Finding>) -> Self {
-        Self {
-            changed: None,
-            remarks: findings.into_iter().map(|finding| Remark { finding, mode: Mode::Auto }).collect(),
-        }
+        Self { changed: None, remarks: findings.into_iter().map(Remark::from).collect() }
     }
 }
 
@@ -208,16 +198,12 @@ fn read(path: &Path, limit: usize) -> std::result::Result<Source, Finding> {
         let byte_order_mark = str::from_utf8(bytes.strip_suffix(text.as_bytes())?).ok()?.to_owned();
         Some(Source { byte_order_mark, text })
     });
-    source.ok_or_else(|| unreadable(1, "it is not UTF-8 text".to_owned(), "save it as UTF-8"))
+    source.ok_or_else(|| unreadable(1, "it is not UTF-8 text", "save it as UTF-8"))
 }
 
 fn port_script(path: &Path, source: &Source, write: bool) -> std::result::Result<Outcome, Finding> {
     if source.text.contains('\r') && !source.text.contains('\n') {
-        return Err(unreadable(
-            1,
-            "its lines end in CR alone".to_owned(),
-            "save it with LF or CRLF line endings",
-        ));
+        return Err(unreadable(1, "its lines end in CR alone", "save it with LF or CRLF line endings"));
     }
     let mut ported = port_text(&source.text, |text| Cow::Borrowed(text))?;
     let remarks = placed_remarks(&mut ported, write);
@@ -228,11 +214,8 @@ fn port_script(path: &Path, source: &Source, write: bool) -> std::result::Result
 fn port_notebook(path: &Path, source: &Source, write: bool) -> std::result::Result<Outcome, Finding> {
     let parse = |text| {
         Notebook::parse(text).map_err(|error| {
-            unreadable(
-                error.line().max(1),
-                format!("this is not a valid notebook in nbformat 4 ({error})"),
-                "open and save it in Jupyter",
-            )
+            let message = format!("this is not a valid notebook in nbformat 4 ({error})");
+            unreadable(error.line().max(1), message, "open and save it in Jupyter")
         })
     };
     let locate = |notebook: &Notebook, finding: Finding| {

@@ -5,7 +5,6 @@ use std::ops::{BitAnd, BitOr, Not};
 use crate::script::Script;
 use crate::syntax::Node;
 
-/// A set of device types.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Devices(u8);
 

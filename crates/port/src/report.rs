@@ -15,18 +15,21 @@ use crate::syntax::Node;
 pub enum Mode {
     /// Lazy and eager mode both work.
     Auto,
-    /// Only lazy mode works.
     Lazy,
-    /// Only eager mode works.
     Eager,
     /// Eager mode with `torch.compile`.
     Compile,
 }
 
-/// A finding, and the execution mode that its line asks for.
 pub struct Remark {
     pub finding: Finding,
     pub mode: Mode,
+}
+
+impl From<Finding> for Remark {
+    fn from(finding: Finding) -> Self {
+        Self { finding, mode: Mode::Auto }
+    }
 }
 
 pub struct Report<'s, 'a> {
@@ -69,8 +72,7 @@ impl<'s, 'a> Report<'s, 'a> {
                 "none needed, unless the script needs this code on a Gaudi",
             )
         };
-        self.remarks
-            .push(Remark { finding: Finding { line: Some(node.line()), ..finding }, mode: Mode::Auto });
+        self.remarks.push(Finding { line: Some(node.line()), ..finding }.into());
     }
 
     /// Notes a line that works in only one execution mode.

@@ -44,10 +44,8 @@ fn mistake(node: Node) -> Option<SyntaxError> {
         "block" if node.child(0).is_none() => (node, "an indented block is missing"),
         "block" | "module" => {
             let expected = if node.is("module") { "" } else { node.child(0)?.indentation()? };
-            (
-                node.children().find(|child| child.indentation().is_some_and(|found| found != expected))?,
-                "wrong indentation",
-            )
+            let is_misplaced = |child: &Node| child.indentation().is_some_and(|found| found != expected);
+            (node.children().find(is_misplaced)?, "wrong indentation")
         }
         _ => return None,
     };
@@ -67,7 +65,6 @@ impl PartialEq for Node<'_> {
     }
 }
 
-/// Moving about.
 impl<'a> Node<'a> {
     fn entry(self) -> &'a Entry {
         &self.tree.entries[self.id]
@@ -128,7 +125,6 @@ impl<'a> Node<'a> {
         std::iter::successors(Some(self), |node| Some(node.parent())).take_while(|node| node.id != 0)
     }
 
-    /// This node and all below it.
     pub fn descendants(self) -> impl DoubleEndedIterator<Item = Self> {
         (self.id..self.after()).map(move |id| self.at(id))
     }
@@ -176,7 +172,6 @@ impl<'a> Node<'a> {
     }
 }
 
-/// Reading Python.
 impl<'a> Node<'a> {
     /// The last word of `a.b.name`, or the name of a definition, keyword argument or parameter.
     pub fn name(self) -> &'a str {
@@ -202,7 +197,6 @@ impl<'a> Node<'a> {
         (self.role() == "function").then(|| self.parent())
     }
 
-    /// The last word of what a call calls.
     pub fn callee(self) -> &'a str {
         self.child(0).filter(|_| self.is("call")).map_or("", Self::name)
     }
@@ -236,7 +230,6 @@ impl<'a> Node<'a> {
             .field("value")
     }
 
-    /// An argument given either way.
     pub fn argument(self, index: usize, name: &str) -> Option<Self> {
         self.positional(index).or_else(|| self.keyword(name))
     }

@@ -8,7 +8,6 @@ use crate::prelude::{DEVICE, HELPERS};
 use crate::script::Script;
 use crate::syntax::Node;
 
-/// The names and the style of one file, for new text in it.
 pub struct Names<'s, 'a> {
     script: &'s Script<'a>,
     chosen: Vec<(&'static str, String)>,
@@ -31,11 +30,8 @@ impl<'s, 'a> Names<'s, 'a> {
                 && statement.parent().is("module")
                 && anchor.is_some_and(|anchor| statement.id <= anchor.id)
         });
-        let taken: HashSet<&str> = script
-            .all("identifier")
-            .map(Node::text)
-            .chain(script.imports.iter().map(|import| import.name))
-            .collect();
+        let imported = script.imports.iter().map(|import| import.name);
+        let taken: HashSet<&str> = script.all("identifier").map(Node::text).chain(imported).collect();
         let free = |base: &'static str| {
             let second = (base == "DEVICE").then(|| "DEVICE_TYPE".to_owned());
             let mut candidates =

@@ -15,7 +15,6 @@ pub struct Values<'a> {
     gpu_numbers: HashSet<&'a str>,
     optimizers: HashSet<&'a str>,
     schedulers: HashSet<&'a str>,
-    /// The names that imports bind.
     imported: HashSet<&'a str>,
     /// Used as a number, so a number there must stay one.
     counted: HashSet<&'a str>,
@@ -117,7 +116,6 @@ impl<'a> Values<'a> {
         }
     }
 
-    /// Whether an expression is a GPU's number or a rank.
     pub fn is_gpu_number(&self, node: Node<'a>) -> bool {
         let node = node.bare();
         match node.kind() {

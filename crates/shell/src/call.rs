@@ -5,7 +5,6 @@ use crate::expand::Arg;
 /// A program that starts another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Tool {
-    /// Slurm's `srun`.
     Srun,
     /// `mpirun` or `mpiexec`.
     Mpirun,
@@ -15,7 +14,6 @@ pub enum Tool {
     TorchLaunch,
     /// `accelerate launch`.
     Accelerate,
-    /// `deepspeed`.
     Deepspeed,
     /// `hpurun`, with its command as the first of the rest.
     Hpurun,
@@ -25,23 +23,17 @@ pub enum Tool {
     Shell,
 }
 
-/// One option of a tool.
 #[derive(Debug)]
 pub struct Flag {
     /// Without leading dashes, and with `-` for `_`.
     pub name: String,
-    /// What follows it.
     pub values: Vec<Arg>,
 }
 
-/// A call of a [`Tool`].
 #[derive(Debug)]
 pub struct Call<'a> {
-    /// Which one.
     pub tool: Tool,
-    /// Its own options.
     pub flags: Vec<Flag>,
-    /// What it starts.
     pub rest: &'a [Arg],
 }
 
@@ -150,7 +142,6 @@ impl<'a> Call<'a> {
         Self { tool, flags, rest }
     }
 
-    /// Whether any of these options is given.
     pub fn has(&self, names: &[&str]) -> bool {
         self.flags.iter().any(|flag| names.contains(&flag.name.as_str()))
     }
@@ -160,7 +151,11 @@ impl<'a> Call<'a> {
         self.flags.iter().rfind(|flag| names.contains(&flag.name.as_str()))?.values.first()
     }
 
-    /// The module of `python -m`.
+    /// The values of all its options.
+    pub fn values(&self) -> impl Iterator<Item = &Arg> {
+        self.flags.iter().flat_map(|flag| &flag.values)
+    }
+
     pub fn module(&self) -> Option<&str> {
         self.value(&["m"]).filter(|_| self.tool == Tool::Python).map(|module| module.text.as_str())
     }

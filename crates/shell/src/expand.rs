@@ -9,10 +9,8 @@ use crate::syntax::{Arithmetic, Assignment, Part, Span, Word};
 /// doubles on every line costs little.
 const EXPANSION_BUDGET: usize = 2 << 20;
 
-/// A part of a value.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Piece {
-    /// Text.
     Known(String),
     /// Shell source whose value is known only at run time.
     Unknown {
@@ -28,14 +26,12 @@ pub enum Piece {
 pub struct Arg {
     /// The argument, with unknown pieces as they are written.
     pub text: String,
-    /// What it is made of.
     pub pieces: Vec<Piece>,
     /// The word that it came from, which several arguments can share.
     pub word: Span,
 }
 
 impl Arg {
-    /// An argument that is all known.
     pub fn literal(text: &str) -> Self {
         let mut arg = Self::default();
         arg.push(Piece::Known(text.into()));
@@ -53,7 +49,6 @@ impl Arg {
         self.pieces.iter().all(|piece| matches!(piece, Piece::Known(_))).then_some(&self.text)
     }
 
-    /// The value as a count, if it is one.
     pub fn count(&self) -> Option<u32> {
         self.known()?.parse().ok()
     }
@@ -135,17 +130,14 @@ pub struct Variables {
 }
 
 impl Variables {
-    /// Sets a variable to text, or to something unknown.
     pub fn set(&mut self, name: &str, text: Option<&str>) {
         self.values.insert(name.into(), text.map(|text| vec![Arg::literal(text)]));
     }
 
-    /// Copies the values of another set.
     pub fn extend(&mut self, other: &Self) {
         self.values.extend(other.values.iter().map(|(name, value)| (name.clone(), value.clone())));
     }
 
-    /// Those of these variables that are set.
     pub(crate) fn only<'n>(&self, names: impl IntoIterator<Item = &'n str>) -> Self {
         let entry = |name: &str| {
             self.values.contains_key(name).then(|| (name.to_owned(), self.get(name).map(<[Arg]>::to_vec)))
@@ -159,11 +151,8 @@ impl Variables {
 
     fn get(&self, name: &str) -> Option<&[Arg]> {
         let elements = self.values.get(name)?.as_deref()?;
-        self.spent.set(
-            self.spent
-                .get()
-                .saturating_add(elements.first().map_or(0, |first| first.text.len() + elements.len())),
-        );
+        let cost = elements.first().map_or(0, |first| first.text.len() + elements.len());
+        self.spent.set(self.spent.get().saturating_add(cost));
         (self.spent.get() < EXPANSION_BUDGET).then_some(elements)
     }
 
@@ -189,7 +178,6 @@ impl Variables {
         })
     }
 
-    /// The value on the right of an assignment.
     pub(crate) fn value(&self, assignment: &Assignment, script: &str) -> Arg {
         let mut value = Arg { word: assignment.span.clone(), ..Arg::default() };
         for (part, quoted) in assignment.values.iter().flat_map(|word| &word.parts) {

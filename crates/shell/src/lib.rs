@@ -14,7 +14,7 @@ mod words;
 pub use call::{Call, Flag, Tool, without_wrappers};
 pub use expand::{Arg, Piece, Variables};
 pub use parse::{MAX_BYTES, MAX_DEPTH, ParseError};
-pub use steps::{Step, names_in};
+pub use steps::{Context, Step, names_in};
 pub use syntax::{
     Arithmetic, Assignment, Command, Join, Kind, Part, Script, Span, Statement, Use, Word, in_spans,
 };

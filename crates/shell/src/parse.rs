@@ -12,7 +12,6 @@ pub const MAX_BYTES: usize = 128 * 1024;
 /// The deepest nesting of syntax. A chain of `&&` or `|` counts as one level.
 pub const MAX_DEPTH: usize = 100;
 
-/// Why a script has no syntax tree.
 #[derive(Debug, PartialEq, Eq)]
 pub enum ParseError {
     /// It is longer than [`MAX_BYTES`] or deeper than [`MAX_DEPTH`].
@@ -22,7 +21,6 @@ pub enum ParseError {
 }
 
 impl Script {
-    /// Parses Bash.
     pub fn parse(text: &str) -> Result<Self, ParseError> {
         if text.len() > MAX_BYTES {
             return Err(ParseError::TooLarge);
@@ -126,11 +124,8 @@ fn scan<'t>(root: Node<'t>, text: &str, script: &mut Script) -> Result<Vec<Node<
                         .any(|child| matches!(child.kind().trim_start_matches(':'), "-" | "=" | "+"));
                 for name in inside.iter().filter(|child| child.kind() == "variable_name") {
                     let span = name.byte_range();
-                    script.uses.push(Use {
-                        name: text[span.clone()].into(),
-                        span,
-                        guarded: fallback || in_test,
-                    });
+                    let guarded = fallback || in_test;
+                    script.uses.push(Use { name: text[span.clone()].into(), span, guarded });
                 }
             }
             _ => {}
@@ -170,11 +165,7 @@ fn chain(node: Node, text: &str) -> Option<Statement> {
             "file_redirect" | "herestring_redirect" | "heredoc_redirect" => {
                 if members.is_empty() {
                     let command = Command { span: node.byte_range(), ..Command::default() };
-                    members.push(Statement {
-                        span: node.byte_range(),
-                        background: false,
-                        kind: Kind::Command(command),
-                    });
+                    members.push(Statement::new(node.byte_range(), Kind::Command(command)));
                 }
                 redirect(members.last_mut()?, node, text);
                 if node.kind() == "heredoc_redirect" {
@@ -187,19 +178,14 @@ fn chain(node: Node, text: &str) -> Option<Statement> {
     let mut list = Vec::new();
     for (join, mut members) in pipelines {
         let span = members.first()?.span.start..members.iter().map(|member| member.span.end).max()?;
-        let kind = Kind::Pipeline;
-        list.push((
-            join,
-            if members.len() == 1 {
-                members.pop()?
-            } else {
-                Statement { span, background: false, kind: kind(members) }
-            },
-        ));
+        let is_pipeline = members.len() > 1;
+        let statement =
+            if is_pipeline { Statement::new(span, Kind::Pipeline(members)) } else { members.pop()? };
+        list.push((join, statement));
     }
     match list.len() {
         1 => list.pop().map(|(_, only)| only),
-        _ => Some(Statement { span: node.byte_range(), background: false, kind: Kind::List(list) }),
+        _ => Some(Statement::new(node.byte_range(), Kind::List(list))),
     }
 }
 
@@ -224,7 +210,10 @@ fn single(node: Node, text: &str) -> Option<Statement> {
     let inside = children(node);
     let field = |name| node.child_by_field_name(name);
     let source = |node: Node| text[node.byte_range()].to_owned();
-    let loop_body = || field("body").map(|body| block(children(body), text)).unwrap_or_default();
+    let looping = |variables, conditions| {
+        let body = field("body").map(|body| block(children(body), text)).unwrap_or_default();
+        Kind::Loop { variables, conditions, body }
+    };
     let kind = match node.kind() {
         "command" | "declaration_command" | "unset_command" | "variable_assignments" => {
             Kind::Command(command(node, &inside, text))
@@ -238,28 +227,16 @@ fn single(node: Node, text: &str) -> Option<Statement> {
         "function_definition" => {
             Kind::Function { name: source(field("name")?), body: block(field("body"), text) }
         }
-        "for_statement" => Kind::Loop {
-            variables: vec![source(field("variable")?)],
-            conditions: Vec::new(),
-            body: loop_body(),
-        },
+        "for_statement" => looping(vec![source(field("variable")?)], Vec::new()),
         "c_style_for_statement" => {
             let counters = inside.iter().filter_map(|child| child.child_by_field_name("name"));
-            Kind::Loop {
-                variables: counters.map(source).collect(),
-                conditions: Vec::new(),
-                body: loop_body(),
-            }
+            looping(counters.map(source).collect(), Vec::new())
         }
-        "while_statement" => {
-            Kind::Loop { variables: Vec::new(), conditions: block(inside, text), body: loop_body() }
-        }
+        "while_statement" => looping(Vec::new(), block(inside, text)),
         "case_statement" => {
             let items = inside.into_iter().filter(|child| child.kind() == "case_item");
-            Kind::Choice {
-                conditions: Vec::new(),
-                branches: items.map(|item| block(children(item), text)).collect(),
-            }
+            let branches = items.map(|item| block(children(item), text)).collect();
+            Kind::Choice { conditions: Vec::new(), branches }
         }
         "if_statement" => {
             let (mut conditions, mut branches) = (Vec::new(), Vec::new());
@@ -274,7 +251,7 @@ fn single(node: Node, text: &str) -> Option<Statement> {
         }
         _ => return None,
     };
-    Some(Statement { span: node.byte_range(), background: false, kind })
+    Some(Statement::new(node.byte_range(), kind))
 }
 
 fn command(node: Node, inside: &[Node], text: &str) -> Command {

@@ -13,24 +13,12 @@ const POSITIONAL: [&str; 9] = ["1", "2", "3", "4", "5", "6", "7", "8", "9"];
 pub struct Step<'a> {
     /// The statement, with its redirections.
     pub statement: &'a Statement,
-    /// The command as written.
     pub command: &'a Command,
-    /// The program and its arguments.
     pub args: Vec<Arg>,
-    /// The values of the command's assignments.
     pub assigned: Vec<(&'a str, Arg)>,
     /// The variables that the arguments name without expanding them, as a script in single quotes does.
     pub named: Variables,
-    /// Whether `set -e` is in force.
-    pub errexit: bool,
-    /// Whether `set -o pipefail` is in force.
-    pub pipefail: bool,
-    /// Whether it is inside a loop.
-    pub repeated: bool,
-    /// Whether it is inside a function.
-    pub in_function: bool,
-    /// Whether it is inside a command substitution.
-    pub substituted: bool,
+    pub context: Context,
 }
 
 impl Step<'_> {
@@ -51,13 +39,14 @@ pub fn names_in(text: &str) -> impl Iterator<Item = &str> {
     after.split(|c: char| !c.is_alphanumeric() && c != '_').filter(|word| !word.is_empty())
 }
 
-#[derive(Clone, Copy, Default)]
-struct Context {
-    errexit: bool,
-    pipefail: bool,
-    repeated: bool,
-    in_function: bool,
-    substituted: bool,
+/// The shell options in force at a command, and what it stands inside.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Context {
+    pub errexit: bool,
+    pub pipefail: bool,
+    pub repeated: bool,
+    pub in_function: bool,
+    pub substituted: bool,
 }
 
 struct Walk<'a> {
@@ -197,19 +186,7 @@ impl<'a> Walk<'a> {
             _ if !persistent => self.forget(statement),
             _ => {}
         }
-        let Context { errexit, pipefail, repeated, in_function, substituted } = self.context;
-        self.steps.push(Step {
-            statement,
-            command,
-            args,
-            assigned,
-            named,
-            errexit,
-            pipefail,
-            repeated,
-            in_function,
-            substituted,
-        });
+        self.steps.push(Step { statement, command, args, assigned, named, context: self.context });
     }
 
     fn set_options(&mut self, options: &[&str]) {

@@ -3,12 +3,10 @@
 /// Byte offsets into the script.
 pub type Span = std::ops::Range<usize>;
 
-/// A parsed script.
 #[derive(Debug, Default)]
 pub struct Script {
     /// The text that all spans refer to.
     pub text: String,
-    /// The top level.
     pub statements: Vec<Statement>,
     /// The content of every command and process substitution, at any depth.
     pub substitutions: Vec<Statement>,
@@ -20,12 +18,9 @@ pub struct Script {
     pub quoted: Vec<Span>,
 }
 
-/// A place where a variable is read.
 #[derive(Debug)]
 pub struct Use {
-    /// The variable.
     pub name: String,
-    /// The position of its name.
     pub span: Span,
     /// Whether the script expects that it may be unset: `${NAME:-default}` and the like, or inside a test.
     pub guarded: bool,
@@ -36,13 +31,10 @@ pub struct Use {
 pub struct Statement {
     /// Its position, without a closing `;` or `&`.
     pub span: Span,
-    /// Whether `&` follows it.
     pub background: bool,
-    /// What it is.
     pub kind: Kind,
 }
 
-/// The kinds of statement.
 #[derive(Debug)]
 pub enum Kind {
     /// A program, a builtin or assignments.
@@ -72,14 +64,10 @@ pub enum Kind {
         variables: Vec<String>,
         /// What runs before each iteration.
         conditions: Vec<Statement>,
-        /// One iteration.
         body: Vec<Statement>,
     },
-    /// The definition of a function.
     Function {
-        /// Its name.
         name: String,
-        /// What a call runs.
         body: Vec<Statement>,
     },
 }
@@ -96,11 +84,9 @@ pub enum Join {
 /// A simple command. For `export A=1` and other declarations, the words are `export` and any flags and bare names.
 #[derive(Debug, Default)]
 pub struct Command {
-    /// The position of its assignments and words.
     pub span: Span,
     /// Assignments before the program's name, or those of a declaration.
     pub assignments: Vec<Assignment>,
-    /// The program and its arguments.
     pub words: Vec<Word>,
     /// Whether it is `export`, `declare`, `typeset`, `readonly` or `local`.
     pub declares: bool,
@@ -109,9 +95,7 @@ pub struct Command {
 /// `NAME=value`.
 #[derive(Debug)]
 pub struct Assignment {
-    /// Its position.
     pub span: Span,
-    /// The variable.
     pub name: String,
     /// Whether it is written `+=`.
     pub appends: bool,
@@ -124,24 +108,20 @@ pub struct Assignment {
 /// A word before expansion.
 #[derive(Debug)]
 pub struct Word {
-    /// Its position.
     pub span: Span,
     /// Its parts, each with whether it is quoted.
     pub parts: Vec<(Part, bool)>,
 }
 
-/// A part of a word.
 #[derive(Debug)]
 pub enum Part {
     /// Text, with quotes and escapes removed.
     Text(String),
     /// `$NAME`, `${NAME}` or `${NAME:-default}`.
     Variable {
-        /// The variable.
         name: String,
         /// The value that is used when it is unset.
         default: Option<Word>,
-        /// The position of the whole expansion.
         span: Span,
     },
     /// `${NAME[@]}`.
@@ -152,14 +132,12 @@ pub enum Part {
     Opaque(Span),
 }
 
-/// An integer expression.
 #[derive(Debug)]
 pub enum Arithmetic {
     /// A number or a variable's name.
     Operand(String),
     /// One of `+ - * / %`, with its operands.
     Binary(char, Box<[Arithmetic; 2]>),
-    /// Anything else.
     Other,
 }
 
@@ -174,7 +152,6 @@ impl Script {
         self.statements.iter().chain(&self.substitutions).flat_map(Statement::descendants)
     }
 
-    /// The uses of variables within a span.
     pub fn uses_in(&self, span: &Span) -> &[Use] {
         let before = |offset: usize| self.uses.partition_point(|used| used.span.start < offset);
         &self.uses[before(span.start)..before(span.end)]
@@ -182,7 +159,10 @@ impl Script {
 }
 
 impl Statement {
-    /// The statements directly inside this one.
+    pub(crate) fn new(span: Span, kind: Kind) -> Self {
+        Self { span, background: false, kind }
+    }
+
     pub fn children(&self) -> Vec<&Statement> {
         match &self.kind {
             Kind::Command(_) | Kind::Test => Vec::new(),
@@ -218,7 +198,6 @@ impl Statement {
         }
     }
 
-    /// The simple command, if that is what this is.
     pub fn command(&self) -> Option<&Command> {
         match &self.kind {
             Kind::Command(command) => Some(command),

@@ -9,7 +9,7 @@ use proptest::test_runner::RngSeed;
 fn last_args(text: &str) -> Vec<Arg> {
     let script = Script::parse(text).expect(text);
     let steps = script.steps(Variables::default(), &[]);
-    steps.into_iter().rfind(|step| !step.substituted).expect(text).args
+    steps.into_iter().rfind(|step| !step.context.substituted).expect(text).args
 }
 
 fn texts(args: &[Arg]) -> Vec<&str> {

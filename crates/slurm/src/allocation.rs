@@ -74,12 +74,8 @@ impl Allocation {
             let message = format!(
                 "`{kind}` is a slice of a GPU (MIG or shared), and cards on this cluster cannot be shared"
             );
-            notes.error(
-                "gpu-slice",
-                line,
-                message,
-                "request whole GPUs, for example --gres=gpu:1, or pass --cards 1",
-            );
+            let fix = "request whole GPUs, for example --gres=gpu:1, or pass --cards 1";
+            notes.error("gpu-slice", line, message, fix);
         }
         let nodes = header.parse("nodes", values::nodes, "2", notes).map(|(nodes, _)| nodes);
         let cpus_per_task = header.parse("cpus-per-task", values::count, "8", notes);
@@ -93,12 +89,8 @@ impl Allocation {
             let (found, _) = directive.parse(|_| gpus(&directive), example, notes)?;
             if found.len() < directive.value.split(',').count() && directive.value != "none" {
                 let message = format!("only the GPUs in --{name}={} are converted", directive.value);
-                notes.warning(
-                    "not-translated",
-                    directive.line,
-                    message,
-                    "each Pod has a local disk at /scratch",
-                );
+                let fix = "each Pod has a local disk at /scratch";
+                notes.warning("not-translated", directive.line, message, fix);
             }
             line = directive.line;
             (!found.is_empty())
@@ -129,32 +121,21 @@ impl Allocation {
             let message = format!(
                 "the job gets {cards} cards instead of {gpus} GPUs; its number of ranks and SLURM_* variables change to match"
             );
-            notes.note(
-                "resized",
-                line,
-                message,
-                "the global batch size changes with the number of ranks, so check the learning rate",
-            );
+            let fix = "the global batch size changes with the number of ranks, so check the learning rate";
+            notes.note("resized", line, message, fix);
         } else if cards == 0 && chosen_cards.is_none() {
             let message = "the header requests no GPUs, so the job gets one Pod with no cards";
-            notes.warning(
-                "no-cards",
-                line,
-                message,
-                "pass --cards N if the old partition provided GPUs by default",
-            );
+            let fix = "pass --cards N if the old partition provided GPUs by default";
+            notes.warning("no-cards", line, message, fix);
         } else if pods != nodes {
             let message = format!(
                 "the {gpus} GPUs on {} become {cards} cards on {}; SLURM_NNODES and related variables keep the header's values",
                 counted(nodes, "node"),
                 counted(pods, "node")
             );
-            notes.note(
-                "regrouped",
-                line,
-                message,
-                "read the local rank from LOCAL_RANK, and update any node count that you pass to the program",
-            );
+            let fix =
+                "read the local rank from LOCAL_RANK, and update any node count that you pass to the program";
+            notes.note("regrouped", line, message, fix);
         }
         Ok(allocation)
     }
@@ -181,24 +162,17 @@ impl Allocation {
         });
         if self.resized && cards > 0 {
             for (_, line) in cpus.into_iter().chain(memory) {
-                notes.note(
-                    "resized",
-                    line,
-                    "this amount was for a different number of GPUs, so the default for the cards is used",
-                    "pass --cpus and --memory to set other amounts",
-                );
+                let message =
+                    "this amount was for a different number of GPUs, so the default for the cards is used";
+                notes.note("resized", line, message, "pass --cpus and --memory to set other amounts");
             }
             return Ok(());
         }
         let mut too_much = |line, wanted: String, most: String| {
             let message =
                 format!("each Pod would need {wanted}, but a node has only {most}, so it gets that much");
-            notes.warning(
-                "reduced",
-                line,
-                message,
-                "check that the job fits, and use fewer data loader workers if necessary",
-            );
+            let fix = "check that the job fits, and use fewer data loader workers if necessary";
+            notes.warning("reduced", line, message, fix);
         };
         if let Some((total, line)) = cpus {
             let wanted = Cpus::whole(total.div_ceil(pods));

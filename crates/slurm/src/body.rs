@@ -65,22 +65,14 @@ impl Body {
                     }
                     ParseError::TooLarge => (1, "the script is too long or too deeply nested"),
                 };
-                notes.error(
-                    "unreadable",
-                    line,
-                    message,
-                    "check it with `bash -n`; if that passes, move this part to a separate file",
-                );
+                let fix = "check it with `bash -n`; if that passes, move this part to a separate file";
+                notes.error("unreadable", line, message, fix);
                 return None;
             }
         };
         if script.statements.is_empty() {
-            notes.error(
-                "no-launch",
-                1,
-                "the file has no commands",
-                "pass the script that you would give to sbatch",
-            );
+            let fix = "pass the script that you would give to sbatch";
+            notes.error("no-launch", 1, "the file has no commands", fix);
             return None;
         }
         let variables = context.known_variables(allocation, job);
@@ -107,12 +99,8 @@ impl Body {
         let first_kept = rewriter.first_kept;
 
         let Ok(result) = Script::parse(&converted) else {
-            notes.error(
-                "unreadable",
-                1,
-                "the converted script cannot be parsed",
-                "write each launch as a simple command on its own lines",
-            );
+            let fix = "write each launch as a simple command on its own lines";
+            notes.error("unreadable", 1, "the converted script cannot be parsed", fix);
             return None;
         };
         let first_use = |name: &str| {
@@ -128,12 +116,8 @@ impl Body {
                 } else {
                     format!("pass --env {name}=VALUE, or set it in the script")
                 };
-                notes.warning(
-                    "unset-variable",
-                    body.free[name],
-                    format!("${name} is not set in the job"),
-                    fix,
-                );
+                let message = format!("${name} is not set in the job");
+                notes.warning("unset-variable", body.free[name], message, fix);
             }
         }
         Some(body)
@@ -143,12 +127,9 @@ impl Body {
     pub fn explain_script(&self, allocation: &Allocation, notes: &mut Notes) {
         if let Some(line) = self.first_kept.filter(|_| allocation.pods > 1) {
             let message = "this command, like all except the launch commands, runs on the MPIJob's launcher, which has no cards and a separate /scratch";
-            notes.note(
-                "on-launcher",
-                line,
-                message,
-                "put `srun` before commands that must run on the workers, and keep shared files on a volume",
-            );
+            let fix =
+                "put `srun` before commands that must run on the workers, and keep shared files on a volume";
+            notes.note("on-launcher", line, message, fix);
         }
     }
 }

@@ -16,7 +16,6 @@ use crate::settings;
 pub struct Direct {
     variables: Vec<(String, String)>,
     folders: Vec<String>,
-    /// hpurun's arguments.
     command: Vec<String>,
 }
 
@@ -41,7 +40,7 @@ pub fn find(
     }
     let mut direct = Direct::default();
     let mut steps =
-        steps.iter().filter(|step| !step.substituted && !is_dropped(step.statement, edits, start));
+        steps.iter().filter(|step| !step.context.substituted && !is_dropped(step.statement, edits, start));
     let launching = loop {
         let step = steps.next()?;
         match &Vec::from_iter(step.args.iter().map(|arg| arg.text.as_str()))[..] {
@@ -112,8 +111,7 @@ pub fn fill(body: &Body, context: &Context, job: &mut Job) -> bool {
     job.env
         .extend(direct.variables.iter().filter(|(name, _)| !crate::slurm_only::is_per_rank(name)).cloned());
     for folder in &direct.folders {
-        job.working_dir =
-            Some(settings::resolve(job.working_dir.as_ref().unwrap_or(&context.site.storage.home), folder));
+        job.working_dir = Some(settings::resolve(job.folder(context.site), folder));
     }
     true
 }

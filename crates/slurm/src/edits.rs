@@ -25,7 +25,6 @@ impl Edits {
         self.0.iter().map(|(start, (end, _))| *start..*end).collect()
     }
 
-    /// All new text.
     pub fn added(&self) -> String {
         self.0.values().flat_map(|(_, text)| [text, " "]).collect()
     }

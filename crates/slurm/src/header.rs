@@ -44,12 +44,10 @@ impl Header {
             match (content.strip_prefix("#SBATCH"), first_command) {
                 (Some(rest), None) => match split(rest) {
                     Some(found) => words.extend(found.into_iter().map(|word| (word, line))),
-                    None => notes.error(
-                        "bad-directive",
-                        line,
-                        "a quote is not closed",
-                        "close it on the same line",
-                    ),
+                    None => {
+                        let fix = "close it on the same line";
+                        notes.error("bad-directive", line, "a quote is not closed", fix)
+                    }
                 },
                 (Some(_), Some(command)) => {
                     let message = format!(
@@ -59,12 +57,8 @@ impl Header {
                 }
                 _ if trimmed.starts_with("#SBATCH") => {
                     let message = "this directive is ignored, as in Slurm, because it is indented";
-                    notes.warning(
-                        "ignored-directive",
-                        line,
-                        message,
-                        "to use it, remove the spaces before it",
-                    );
+                    let fix = "to use it, remove the spaces before it";
+                    notes.warning("ignored-directive", line, message, fix);
                 }
                 _ if line == 1 && content.starts_with("#!") => header.read_interpreter(content, notes),
                 _ if trimmed.is_empty() || trimmed.starts_with('#') => {}
@@ -81,12 +75,8 @@ impl Header {
         let shell = words.next().unwrap_or("sh");
         if !["bash", "sh", "dash", "zsh", "ksh"].contains(&shell.rsplit('/').next().unwrap_or(shell)) {
             let fix = "write a Bash script with the same header that starts this file, or use `hpurun submit -- run FILE`";
-            notes.error(
-                "not-bash",
-                1,
-                format!("the file is run by {shell}, and only Bash can be converted"),
-                fix,
-            );
+            let message = format!("the file is run by {shell}, and only Bash can be converted");
+            notes.error("not-bash", 1, message, fix);
         }
         let letters: String = words
             .filter(|word| !word.starts_with("--") && word.starts_with('-'))
@@ -100,12 +90,8 @@ impl Header {
         let mut words = words.into_iter().peekable();
         while let Some((word, line)) = words.next() {
             if ["hetjob", "packjob", ":"].contains(&word.to_lowercase().as_str()) {
-                return notes.error(
-                    "unsupported",
-                    line,
-                    "a heterogeneous job cannot be converted",
-                    "put each component in a separate file",
-                );
+                let fix = "put each component in a separate file";
+                return notes.error("unsupported", line, "a heterogeneous job cannot be converted", fix);
             }
             let (written, mut attached) = match (word.strip_prefix("--"), word.strip_prefix('-')) {
                 (Some(long), _) => {
@@ -117,12 +103,8 @@ impl Header {
                 }
                 _ => {
                     let fix = "remove spaces around `=`, quote a value that contains spaces, and start a comment with `#`";
-                    notes.error(
-                        "bad-directive",
-                        line,
-                        format!("`{word}` is not an option, so sbatch would reject the file"),
-                        fix,
-                    );
+                    let message = format!("`{word}` is not an option, so sbatch would reject the file");
+                    notes.error("bad-directive", line, message, fix);
                     continue;
                 }
             };
@@ -148,12 +130,10 @@ impl Header {
             };
             match value {
                 Some(value) => self.directives.push(Directive { name, value, line }),
-                None => notes.error(
-                    "bad-directive",
-                    line,
-                    format!("--{name} has no value"),
-                    format!("write --{name}=VALUE"),
-                ),
+                None => {
+                    let fix = format!("write --{name}=VALUE");
+                    notes.error("bad-directive", line, format!("--{name} has no value"), fix)
+                }
             }
         }
     }
@@ -191,12 +171,8 @@ impl Directive {
         if parsed.is_none() {
             let hint =
                 if value.contains('$') { "; Slurm does not expand variables in #SBATCH lines" } else { "" };
-            notes.error(
-                "bad-directive",
-                *line,
-                format!("invalid value `{value}` for --{name}{hint}"),
-                format!("write it like --{name}={example}"),
-            );
+            let fix = format!("write it like --{name}={example}");
+            notes.error("bad-directive", *line, format!("invalid value `{value}` for --{name}{hint}"), fix);
         }
         Some((parsed?, *line))
     }
@@ -222,35 +198,21 @@ fn look_up(written: &str, long: bool, line: usize, notes: &mut Notes) -> Option<
     let shown = format!("{}{written}", if long { "--" } else { "-" });
     match (matches.as_slice(), near) {
         ([first, second, ..], _) => {
-            notes.error(
-                "bad-directive",
-                line,
-                format!("{shown} could be --{} or --{}", bare(first), bare(second)),
-                "write the full option name",
-            );
+            let message = format!("{shown} could be --{} or --{}", bare(first), bare(second));
+            notes.error("bad-directive", line, message, "write the full option name");
         }
-        (_, Some(near)) => notes.error(
-            "bad-directive",
-            line,
-            format!("sbatch has no option {shown}"),
-            format!("write --{near}"),
-        ),
+        (_, Some(near)) => {
+            let fix = format!("write --{near}");
+            notes.error("bad-directive", line, format!("sbatch has no option {shown}"), fix)
+        }
         _ if written.starts_with("container") => {
-            notes.warning(
-                "not-translated",
-                line,
-                format!("{shown} is dropped"),
-                "the job runs in the site's image; use --image and --mount to change it",
-            );
+            let fix = "the job runs in the site's image; use --image and --mount to change it";
+            notes.warning("not-translated", line, format!("{shown} is dropped"), fix);
         }
         _ => {
             let message = format!("{shown} is dropped: it is not a standard sbatch option");
-            notes.warning(
-                "not-translated",
-                line,
-                message,
-                "if it belongs to a Slurm plugin, ask the cluster's administrators for an equivalent",
-            );
+            let fix = "if it belongs to a Slurm plugin, ask the cluster's administrators for an equivalent";
+            notes.warning("not-translated", line, message, fix);
         }
     }
     None

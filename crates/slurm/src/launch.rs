@@ -21,7 +21,6 @@ const REPLACED_OPTIONS: &str = "n np N c ntasks nodes ntasks-per-node tasks-per-
 const TOOL_MODULES: [&str; 6] =
     ["pip", "venv", "tensorboard.main", "json.tool", "http.server", "torch.utils.collect_env"];
 
-/// What `hpurun run` is to do.
 #[derive(Clone, Debug, Default)]
 pub struct Launch {
     pub ranks: Ranks,
@@ -39,7 +38,6 @@ pub struct Launch {
 }
 
 pub enum Parsed {
-    /// The command launches nothing.
     Other,
     Launch(Launch),
     /// It is this script in quotes that must be converted, and the launch is what stands before it.
@@ -48,7 +46,6 @@ pub enum Parsed {
     Unsupported(&'static str, &'static str),
 }
 
-/// The context of a command in the script.
 #[derive(Clone)]
 pub struct Place<'a> {
     pub allocation: &'a Allocation,
@@ -73,10 +70,8 @@ pub fn read(args: &[Arg], place: &Place) -> Parsed {
         let Some(program) = args.first() else { return Parsed::Other };
         let Some(call) = Call::of(args).filter(|call| call.tool != Tool::Hpurun) else {
             if program.text == "eval" {
-                return Parsed::Inline(
-                    launch,
-                    Vec::from_iter(args[1..].iter().map(Arg::as_script)).join(" "),
-                );
+                let words: Vec<_> = args[1..].iter().map(Arg::as_script).collect();
+                return Parsed::Inline(launch, words.join(" "));
             }
             return if !launch.replaced.is_empty() || program.text.ends_with(".py") {
                 launch.of(&[], args)
@@ -88,10 +83,8 @@ pub fn read(args: &[Arg], place: &Place) -> Parsed {
             Tool::Srun | Tool::Mpirun
                 if call.has(&["multi-prog", "app"]) || call.rest.iter().any(|arg| arg.text == ":") =>
             {
-                return Parsed::Unsupported(
-                    "a launch of several different programs cannot be converted",
-                    USE_ONE_LAUNCHER,
-                );
+                let reason = "a launch of several different programs cannot be converted";
+                return Parsed::Unsupported(reason, USE_ONE_LAUNCHER);
             }
             Tool::Srun | Tool::Mpirun => launch.read_tasks(&call, place.allocation),
             Tool::Shell => return launch.read_shell(&call, args, place),
@@ -102,7 +95,6 @@ pub fn read(args: &[Arg], place: &Place) -> Parsed {
     }
 }
 
-/// Whether a step's program is a launcher.
 pub fn starts_ranks(step: &Step) -> bool {
     Call::of(Launch::default().skip_wrappers(&step.args))
         .is_some_and(|call| !matches!(call.tool, Tool::Python | Tool::Shell))

@@ -35,19 +35,13 @@ pub struct Submission<'a> {
     pub file: &'a str,
     /// The folder that the job is submitted from, if Pods mount it.
     pub folder: Option<&'a str>,
-    /// Overrides the header's working folder.
     pub chdir: Option<&'a str>,
-    /// Overrides the header's number of GPUs.
     pub cards: Option<u32>,
-    /// Overrides the header's time limit.
     pub time: Option<std::time::Duration>,
-    /// The script's arguments.
     pub arguments: &'a [String],
-    /// Extra environment variables for the job.
     pub variables: &'a [(String, String)],
 }
 
-/// A converted file.
 #[derive(Debug)]
 pub struct Conversion {
     /// The job, unless a finding is an error. A script's path is a bare file name, for the caller to place.

@@ -31,7 +31,6 @@ pub struct Context<'a> {
     pub settings: Settings,
     /// Slurm's variables whose values are known in advance, which every job exports.
     pub variables: Vec<(&'static str, String)>,
-    /// The shell's options.
     pub options: Vec<String>,
 }
 
@@ -54,8 +53,7 @@ impl Context<'_> {
     pub fn known_variables(&self, allocation: &Allocation, job: &Job) -> Variables {
         let mut known = Variables::default();
         // These have values, so `${NAME:-default}` is not the default.
-        let at_run_time = ALWAYS_SET.split(' ').chain(UNEXPORTED.map(|(name, _)| name));
-        at_run_time.for_each(|name| known.set(name, None));
+        set_at_run_time().for_each(|name| known.set(name, None));
         self.array_variables().iter().for_each(|(name, _)| known.set(name, None));
         for (name, value) in self.variables.iter().chain(&self.on_demand(allocation)) {
             known.set(name, Some(value));
@@ -70,17 +68,11 @@ impl Context<'_> {
     pub fn provides(&self, name: &str, allocation: &Allocation, job: &Job) -> bool {
         let slurm =
             self.variables.iter().cloned().chain(self.on_demand(allocation)).chain(self.array_variables());
-        slurm
-            .map(|(name, _)| name)
-            .chain(ALWAYS_SET.split(' '))
-            .chain(UNEXPORTED.map(|(name, _)| name))
-            .any(|provided| provided == name)
+        let is_secret = |secret: &Secret| matches!(secret, Secret::Key { variable, .. } if variable == name);
+        slurm.map(|(name, _)| name).chain(set_at_run_time()).any(|provided| provided == name)
             || name.starts_with("BASH")
             || job.env.contains_key(name)
-            || job
-                .secrets
-                .iter()
-                .any(|secret| matches!(secret, Secret::Key { variable, .. } if variable == name))
+            || job.secrets.iter().any(is_secret)
             || name.parse().is_ok_and(|number: usize| number <= self.submission.arguments.len())
     }
 
@@ -108,6 +100,10 @@ impl Context<'_> {
     }
 }
 
+fn set_at_run_time() -> impl Iterator<Item = &'static str> {
+    ALWAYS_SET.split(' ').chain(UNEXPORTED.map(|(name, _)| name))
+}
+
 pub fn write(body: &Body, context: &Context, allocation: &Allocation) -> String {
     let quoted = |text: &str| Arg::literal(text).source();
     let stop = match &context.settings.signal {
@@ -122,11 +118,8 @@ pub fn write(body: &Body, context: &Context, allocation: &Allocation) -> String 
         .filter(|(name, _)| reads(name))
         .map(|(name, value)| format!("{name}={value}"))
         .collect();
-    if unexported
-        .iter()
-        .chain([&body.text])
-        .any(|text| text.contains("job_hosts") || text.contains("first_host"))
-    {
+    let needs_hosts = |text: &String| text.contains("job_hosts") || text.contains("first_host");
+    if unexported.iter().chain([&body.text]).any(needs_hosts) {
         lines.push(HOSTS.into());
     }
     lines.push("# Slurm's variables. The job's number comes from its UID.".into());
@@ -137,19 +130,14 @@ pub fn write(body: &Body, context: &Context, allocation: &Allocation) -> String 
         reads(name)
             || *name == "HOME" && body.text.lines().any(|line| line.contains('~') && !line.starts_with('#'))
     }) {
-        lines.push(format!(
-            "{}{name}={}",
-            if ["HOME", "USER"].contains(&name) { "export " } else { "" },
-            quoted(&value)
-        ));
+        let export = if ["HOME", "USER"].contains(&name) { "export " } else { "" };
+        lines.push(format!("{export}{name}={}", quoted(&value)));
     }
     lines.extend(unexported);
     lines.extend(context.options.iter().map(|option| format!("set {option}")));
     if !context.submission.arguments.is_empty() {
-        lines.push(format!(
-            "set -- {}",
-            Vec::from_iter(context.submission.arguments.iter().map(|word| quoted(word))).join(" ")
-        ));
+        let words: Vec<_> = context.submission.arguments.iter().map(|word| quoted(word)).collect();
+        lines.push(format!("set -- {}", words.join(" ")));
     }
     let mut in_header = true;
     let original = body.text.lines().filter(|line| {

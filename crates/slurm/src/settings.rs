@@ -18,7 +18,6 @@ const MAPPABLE: [&str; 8] =
 /// Settings that need a wrapper script.
 #[derive(Default)]
 pub struct Settings {
-    /// The array's indices.
     pub indices: Vec<u32>,
     /// What SIGTERM is turned into.
     pub signal: Option<Signal>,
@@ -43,18 +42,14 @@ pub fn map_through_profile(header: &mut Header, site: &mut Site, notes: &mut Not
             format!("--{name}={value} is dropped, because the site profile of {} does not map it", site.name);
         let wait = "`hpurun submit --wait` waits until the job ends";
         match name {
-            "dependency" => notes.warning(
-                "not-mapped",
-                line,
-                format!("{message}, so the job starts immediately"),
-                format!("{wait}, so chain two such commands with &&"),
-            ),
-            "mail-type" | "mail-user" => notes.note(
-                "not-mapped",
-                line,
-                message,
-                format!("{wait}, and `hpurun status` shows the result"),
-            ),
+            "dependency" => {
+                let fix = format!("{wait}, so chain two such commands with &&");
+                notes.warning("not-mapped", line, format!("{message}, so the job starts immediately"), fix)
+            }
+            "mail-type" | "mail-user" => {
+                let fix = format!("{wait}, and `hpurun status` shows the result");
+                notes.note("not-mapped", line, message, fix)
+            }
             _ => notes.note(
                 "not-mapped",
                 line,
@@ -81,36 +76,24 @@ pub fn apply(
                 "the header has no time limit, so the site profile's default of {} minutes is used",
                 job.time.as_secs() / 60
             );
-            notes.warning(
-                "no-time-limit",
-                none.map_or(1, |(_, line)| line),
-                message,
-                "pass --time, for example --time 2d",
-            );
+            let fix = "pass --time, for example --time 2d";
+            notes.warning("no-time-limit", none.map_or(1, |(_, line)| line), message, fix);
         }
     }
     if let Some(((indices, limit), line)) =
         header.parse("array", values::array, "0-15%4, with at most 100000 tasks", notes)
     {
         if allocation.pods > 1 {
-            notes.error(
-                "unsupported",
-                line,
-                "a job array cannot contain multi-node jobs",
-                "submit each task separately, or make each task fit on one node",
-            );
+            let fix = "submit each task separately, or make each task fit on one node";
+            notes.error("unsupported", line, "a job array cannot contain multi-node jobs", fix);
         }
         let size = indices.len() as u32;
         job.array = Some(Array { size, parallelism: limit.unwrap_or(size).min(size) });
         settings.indices = indices;
     }
     if let Some((hosts, line)) = header.parse("exclude", values::hosts, "node[01-04],node09", notes) {
-        notes.note(
-            "translated",
-            line,
-            "the job avoids these nodes, if this cluster has nodes with the same names",
-            "`kubectl get nodes` lists the node names",
-        );
+        let message = "the job avoids these nodes, if this cluster has nodes with the same names";
+        notes.note("translated", line, message, "`kubectl get nodes` lists the node names");
         job.avoid_nodes.extend(hosts);
     }
     if let Some((signal, line)) = header.parse("signal", values::signal, "USR1@120", notes) {
@@ -128,12 +111,8 @@ pub fn apply(
                 "SIG{} cannot be sent to the ranks, so they get SIGTERM, with a grace period of {seconds} s",
                 signal.name
             );
-            notes.warning(
-                "not-translated",
-                line,
-                message,
-                "make the program save a checkpoint on SIGTERM or SIGUSR1",
-            );
+            let fix = "make the program save a checkpoint on SIGTERM or SIGUSR1";
+            notes.warning("not-translated", line, message, fix);
         }
     }
     match header.take_last(&["requeue", "no-requeue"]) {
@@ -147,7 +126,7 @@ pub fn apply(
         None => {}
     }
     if let Some(Directive { value, line, .. }) = header.take("chdir") {
-        let folder = resolve(job.working_dir.as_ref().unwrap_or(&site.storage.home), &value);
+        let folder = resolve(job.folder(site), &value);
         check_mounted(&folder, line, site, notes);
         job.working_dir = Some(folder);
     }
@@ -172,12 +151,8 @@ pub fn resolve(base: &str, path: &str) -> String {
 
 pub fn check_mounted(folder: &str, line: usize, site: &Site, notes: &mut Notes) {
     if site.volume_of(folder).is_none() && folder != "/scratch" && folder != "/tmp" {
-        notes.warning(
-            "not-mounted",
-            line,
-            format!("Pods do not mount {folder}"),
-            "change it to the folder's path on this cluster, or pass --mount",
-        );
+        let fix = "change it to the folder's path on this cluster, or pass --mount";
+        notes.warning("not-mounted", line, format!("Pods do not mount {folder}"), fix);
     }
 }
 
@@ -191,23 +166,15 @@ fn export(directive: &Directive, job: &mut Job, notes: &mut Notes) {
             None if entry.eq_ignore_ascii_case("ALL") => {
                 let message =
                     "this shell's environment variables are not copied; the job uses those of its image";
-                notes.note(
-                    "not-translated",
-                    line,
-                    message,
-                    "pass --env NAME for each one that the job needs",
-                );
+                let fix = "pass --env NAME for each one that the job needs";
+                notes.note("not-translated", line, message, fix);
             }
             None => {
                 let message = format!(
                     "{entry} is not copied from this shell, because its value would be visible in the manifest"
                 );
-                notes.warning(
-                    "not-translated",
-                    line,
-                    message,
-                    format!("pass --env {entry}, or --secret for a token"),
-                );
+                let fix = format!("pass --env {entry}, or --secret for a token");
+                notes.warning("not-translated", line, message, fix);
             }
         }
     }
@@ -227,10 +194,7 @@ fn output(header: &mut Header, slurm_name: &str, job: &Job, site: &mut Site, not
             pattern.split("%%").map(expand).collect::<Vec<_>>().join("%")
         };
         let fixed = path.split('\0').next().unwrap_or_default();
-        let folder = resolve(
-            job.working_dir.as_ref().unwrap_or(&site.storage.home),
-            &fixed[..fixed.rfind('/').map_or(0, |slash| slash + 1)],
-        );
+        let folder = resolve(job.folder(site), &fixed[..fixed.rfind('/').map_or(0, |slash| slash + 1)]);
         if site.volume_of(&folder).is_some_and(|volume| !volume.read_only) {
             site.storage.runs = folder;
         }

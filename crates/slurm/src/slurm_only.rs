@@ -12,16 +12,13 @@ const RENDEZVOUS: [&str; 7] =
 const SLURM_COMMANDS: [&str; 9] =
     ["scontrol", "squeue", "sinfo", "sacct", "sstat", "seff", "scancel", "sbatch", "sbcast"];
 
-/// Why a command is dropped.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Reason {
     Environment,
     Nvidia,
     /// It fails without a terminal.
     Terminal,
-    /// It queries Slurm.
     Query,
-    /// It changes a Slurm job.
     Control,
     Rendezvous,
 }
@@ -88,7 +85,7 @@ pub fn rendezvous(
         HashSet::from(["SLURM_JOB_NODELIST", "SLURM_NODELIST", "SLURM_LAUNCH_NODE_IPADDR"]);
     let mut candidates: Vec<usize> = Vec::new();
     let mut setters: HashMap<&str, Vec<usize>> = HashMap::new();
-    for (index, step) in steps.iter().enumerate().filter(|(_, step)| !step.substituted) {
+    for (index, step) in steps.iter().enumerate().filter(|(_, step)| !step.context.substituted) {
         let span = &step.statement.span;
         let text = &script.text[span.clone()];
         let reads_tainted = script
@@ -98,23 +95,18 @@ pub fn rendezvous(
         let asks_slurm =
             ["scontrol show hostname", "$(srun ", "`srun "].iter().any(|call| text.contains(call));
         let mut names = step.command.defines();
-        names.extend(
-            step.args
-                .iter()
-                .skip(1)
-                .filter(|arg| step.command.declares && !arg.text.starts_with('-'))
-                .map(|arg| arg.text.as_str()),
-        );
+        let declared =
+            step.args.iter().skip(1).filter(|arg| step.command.declares && !arg.text.starts_with('-'));
+        names.extend(declared.map(|arg| arg.text.as_str()));
         let holds_launcher = ["torchrun", "torch.distributed.", "accelerate launch"]
             .iter()
             .any(|launcher| text.contains(launcher));
         // The program may read an exported variable, unless it is one that hpurun sets.
         let private = !step.command.declares || step.name() == "local" || holds_launcher;
         if names.is_empty() {
-            candidates.extend(
-                (reads_tainted && matches!(step.name(), "echo" | "printf") && *span == step.command.span)
-                    .then_some(index),
-            );
+            if reads_tainted && matches!(step.name(), "echo" | "printf") && *span == step.command.span {
+                candidates.push(index);
+            }
         } else if names.iter().all(|name| provided(name))
             || (reads_tainted || asks_slurm) && private && step.name() != "read"
         {

@@ -151,7 +151,6 @@ pub fn signal(text: &str) -> Option<Signal> {
     Some(Signal { name: name.into(), to_script: flags.contains('B'), ahead })
 }
 
-/// One entry of a list of generic resources.
 pub struct Resource<'a> {
     pub name: &'a str,
     pub kind: Option<&'a str>,

@@ -76,7 +76,7 @@ impl JobCommand {
     pub fn align(&self, job: &mut Job, site: &Site) -> Result<()> {
         job.grace = self.request.grace().unwrap_or(job.grace);
         let Some(out) = self.request.out() else { return Ok(()) };
-        let folder = Path::new(job.working_dir.as_ref().unwrap_or(&site.storage.home)).join(out);
+        let folder = Path::new(job.folder(site)).join(out);
         if job.array.is_some() {
             return Err(Error::usage("every copy of the array would write to the same --out")
                 .fix("remove --out, and each copy gets its own run folder"));

@@ -15,7 +15,6 @@ pub use self::job::{absolute, resolve_job, resolve_site};
 pub use self::logs::show_logs;
 pub use self::submit::{Submitted, manifest, submit};
 
-/// kubectl, in the user's namespace.
 pub fn kubectl(site: &SiteFlags) -> Result<Kubectl> {
     Ok(Kubectl::new(resolve_site(site)?.namespace))
 }
@@ -43,7 +42,6 @@ pub fn cancel(request: &Cancel) -> Result<()> {
     Ok(())
 }
 
-/// Logs how a job ended.
 pub fn log_ending(job: &Status) {
     let folder =
         job.run_folder.as_ref().map(|folder| format!("; its run folder is {folder}")).unwrap_or_default();

@@ -47,7 +47,7 @@ pub fn save_script(job: &Job, site: &Site, flags: &JobFlags) -> Result<()> {
     files::write_as_private_as(sbatch_file.as_ref(), path, script.text.as_bytes())?;
     tracing::info!("wrote {}, which the job runs; keep it until the job has ended", script.path);
     if path.is_relative() {
-        let folder = job.working_dir.as_ref().unwrap_or(&site.storage.home);
+        let folder = job.folder(site);
         tracing::warn!(fix = format!("copy it to {folder} on the cluster"), "Pods do not mount this folder");
     }
     Ok(())

@@ -20,9 +20,7 @@ pub fn manifest(flags: &JobFlags) -> Result<Manifest> {
     sbatch::save_script(&job, &site, flags).map(|()| manifest)
 }
 
-/// A job that the cluster has accepted.
 pub struct Submitted {
-    /// Its kind and name.
     pub target: Target,
     kubectl: Kubectl,
 }
@@ -90,7 +88,7 @@ fn check_files(job: &Job, site: &Site, programs: Option<&Programs>) -> Result<()
             if command.request.needs_engine() {
                 return programs.map_or(Ok(()), Programs::require_engine);
             }
-            let start = job.working_dir.as_ref().unwrap_or(&site.storage.home);
+            let start = job.folder(site);
             if command.script().is_some() && job.working_dir.is_none() {
                 let fix = "submit from a folder on shared storage, or pass --mount . or --chdir DIR";
                 tracing::warn!(fix, "Pods do not mount this folder, so the job starts in {start}");

@@ -20,14 +20,12 @@ const DESCRIPTION_FILE: &str = "checkpoint.json";
 const MODEL_FILE: &str = "model.safetensors";
 const OPTIMIZER_FILE: &str = "optimizer.safetensors";
 
-/// How far a run has come.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Position {
     /// Epochs trained and tested.
     pub epochs: u32,
     /// Steps done in the epoch after those.
     pub epoch_steps: u64,
-    /// Steps done in all.
     pub steps: u64,
     /// The test accuracy after each epoch.
     pub accuracies: Vec<f64>,

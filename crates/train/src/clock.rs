@@ -23,20 +23,13 @@ struct Interval {
 
 impl Clock {
     pub fn new(steps_to_do: u64) -> Self {
-        Self {
-            warmup_steps: (steps_to_do / 2).clamp(1, MAX_WARMUP_STEPS),
-            timing: Timing::default(),
-            running: None,
-        }
+        let warmup_steps = (steps_to_do / 2).clamp(1, MAX_WARMUP_STEPS);
+        Self { warmup_steps, timing: Timing::default(), running: None }
     }
 
     pub fn start(&mut self) {
-        self.running.get_or_insert(Interval {
-            since: Instant::now(),
-            steps: 0,
-            images: 0,
-            data_time: Duration::ZERO,
-        });
+        let interval = Interval { since: Instant::now(), steps: 0, images: 0, data_time: Duration::ZERO };
+        self.running.get_or_insert(interval);
     }
 
     /// Counts a step, and says whether it was the last of the warm-up, after which the clock must be stopped.

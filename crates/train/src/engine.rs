@@ -5,12 +5,10 @@ use hpurun_core::{Error, Result};
 use crate::model::TensorSpec;
 use crate::{Batch, State};
 
-/// What an engine says of itself.
 #[derive(Clone, Debug)]
 pub struct EngineInfo {
     /// The device, as it names itself.
     pub device_name: String,
-    /// The version of PyTorch or libtorch.
     pub torch_version: String,
 }
 
@@ -19,13 +17,11 @@ pub struct EngineInfo {
 pub struct TorchFile {
     /// The weights, and the optimizer state where the file has it.
     pub state: State,
-    /// Epochs completed.
     pub epoch: u32,
 }
 
 /// A model, its optimizer and its gradient exchange, on one device.
 pub trait Engine {
-    /// The device and the library.
     fn info(&mut self) -> Result<EngineInfo>;
 
     /// Overwrites the tensors that `state` names.
@@ -60,7 +56,6 @@ pub trait Engine {
     /// The most memory that tensors have taken on a card.
     fn device_peak_bytes(&mut self) -> Result<Option<u64>>;
 
-    /// Reads a file in torch's format.
     fn read_torch_file(&mut self, path: &Path) -> Result<TorchFile>;
 
     /// The bytes of a file in torch's format, for a run that has done `steps` and would go on at `learning_rate`.

@@ -2,7 +2,6 @@ use hpurun_core::Topology;
 
 /// The ranks of a run, talking host to host: exactly, and without waiting for any device.
 pub trait Group {
-    /// This rank's place.
     fn topology(&self) -> Topology;
 
     /// Replaces each value with its sum over the ranks. Whole numbers up to 2^53 stay exact.
@@ -12,7 +11,6 @@ pub trait Group {
     fn broadcast(&self, bytes: Vec<u8>) -> Vec<u8>;
 }
 
-/// The group of a run with one rank.
 pub struct Alone;
 
 impl Group for Alone {

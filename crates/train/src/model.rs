@@ -10,14 +10,12 @@ pub const OPTIMIZER_PREFIX: &str = "optimizer.";
 /// The widths of `wide-resnet`'s first unit and three stages.
 pub const RESNET_WIDTHS: [usize; 4] = [16, 160, 320, 640];
 
-/// What a tensor is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
     /// Learned from gradients.
     Parameter,
     /// A running statistic of batch norm.
     Statistic,
-    /// The optimizer state.
     Optimizer,
 }
 
@@ -30,14 +28,12 @@ enum Initial {
     Constant(f32),
 }
 
-/// One tensor of a model or its optimizer.
 #[derive(Clone, Debug)]
 pub struct TensorSpec {
     /// As in a PyTorch state dict, or `optimizer.<slot>.<parameter>`.
     pub name: String,
     /// As in PyTorch.
     pub shape: Vec<usize>,
-    /// What it is for.
     pub role: Role,
     initial: Initial,
 }
@@ -85,12 +81,8 @@ pub fn tensors(model: Model) -> Vec<TensorSpec> {
             specs.weight_and_bias("fc2", &[10, 128]);
             for TensorSpec { name, shape, .. } in specs.0.clone() {
                 for slot in ["square_avg", "acc_delta"] {
-                    specs.add(
-                        format!("{OPTIMIZER_PREFIX}{slot}.{name}"),
-                        &shape,
-                        Role::Optimizer,
-                        Initial::Constant(0.0),
-                    );
+                    let name = format!("{OPTIMIZER_PREFIX}{slot}.{name}");
+                    specs.add(name, &shape, Role::Optimizer, Initial::Constant(0.0));
                 }
             }
         }
@@ -111,7 +103,6 @@ pub fn tensors(model: Model) -> Vec<TensorSpec> {
     specs.0
 }
 
-/// The model and its optimizer before the first step.
 pub fn initial_state(model: Model, seed: u64) -> State {
     let initialise = |(spec, index): (TensorSpec, u64)| {
         let length = spec.shape.iter().product();

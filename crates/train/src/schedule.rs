@@ -9,7 +9,6 @@ use hpurun_core::{Topology, TrainOptions};
 
 use crate::random::{Purpose, Random};
 
-/// What becomes of a batch that is not full.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ShortBatch {
     /// It runs at its own size.
@@ -29,16 +28,12 @@ pub struct Shard {
     pub rows: usize,
 }
 
-/// The steps of an epoch.
 #[derive(Clone, Copy, Debug)]
 pub struct Schedule {
-    /// Examples in the training set.
     pub examples: usize,
     /// Examples per step on each rank.
     pub batch_size: usize,
-    /// The number of ranks.
     pub ranks: usize,
-    /// What becomes of the last batch.
     pub short_batch: ShortBatch,
 }
 
@@ -53,7 +48,6 @@ impl Schedule {
         if self.short_batch == ShortBatch::Drop { self.examples % self.global_batch() } else { 0 }
     }
 
-    /// Steps in a whole epoch.
     pub fn steps(&self) -> u64 {
         (self.examples - self.dropped()).div_ceil(self.global_batch()) as u64
     }

@@ -17,9 +17,7 @@ const _: () = assert!(
 /// Floats in row-major order.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Tensor {
-    /// Its dimensions.
     pub shape: Vec<usize>,
-    /// Its elements.
     pub values: Vec<f32>,
 }
 
@@ -52,7 +50,6 @@ impl State {
         safetensors::serialize(views, None).expect("a few hundred names fit a header")
     }
 
-    /// The reverse of [`State::to_safetensors`].
     pub fn from_safetensors(bytes: &[u8]) -> Result<Self, String> {
         let file = SafeTensors::deserialize(bytes).map_err(|error: SafeTensorError| error.to_string())?;
         let read = |(name, view): (&str, TensorView<'_>)| match view.dtype() {

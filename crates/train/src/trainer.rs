@@ -126,11 +126,8 @@ impl Session<'_> {
             let gathering = Instant::now();
             let batch = self.batch(&order, step);
             let data_time = gathering.elapsed();
-            engine.step(
-                &batch,
-                learning_rate,
-                model::dropout_seed(options.seed, self.position.steps, rank),
-            )?;
+            let dropout_seed = model::dropout_seed(options.seed, self.position.steps, rank);
+            engine.step(&batch, learning_rate, dropout_seed)?;
             self.position.steps += 1;
             self.position.epoch_steps += 1;
 
@@ -225,15 +222,9 @@ impl Session<'_> {
 
     fn save(&self, state: &State) -> Result<()> {
         let world_size = self.group.topology().world_size;
-        Store(&self.job.out).save(&self.hyperparameters, &self.position, world_size, state).map_err(|error| {
-            Error {
-                message: format!(
-                    "step {} was not saved, and older checkpoints are intact: {error}",
-                    self.position.steps
-                ),
-                ..error
-            }
-        })
+        let saved = Store(&self.job.out).save(&self.hyperparameters, &self.position, world_size, state);
+        let context = format!("step {} was not saved, and older checkpoints are intact", self.position.steps);
+        saved.map_err(|error| Error { message: format!("{context}: {error}"), ..error })
     }
 
     fn barrier(&self) {

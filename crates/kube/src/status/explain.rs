@@ -4,7 +4,6 @@ use k8s_openapi::api::core::v1::{ContainerState, ContainerStateTerminated, Conta
 
 use super::Why;
 
-/// The reason of a job that is starting normally.
 pub(super) const STARTING: &str = "starting";
 
 fn why(
@@ -59,22 +58,14 @@ pub(super) fn restarting(pod: &Pod) -> Option<Why> {
 }
 
 pub(super) fn queued(detail: Option<&str>) -> Why {
-    why(
-        "queued",
-        "it is waiting in a queue, or is suspended",
-        "it starts when it is admitted or resumed",
-        detail,
-    )
+    let fix = "it starts when it is admitted or resumed";
+    why("queued", "it is waiting in a queue, or is suspended", fix, detail)
 }
 
 /// Where containers restart inside their Pod, a Job that gives up removes the Pod and its exit code with it.
 pub(super) fn out_of_restarts(detail: Option<&str>) -> Why {
-    why(
-        "exit-code",
-        "its program failed on every retry, and its Pod was then deleted",
-        "with `restartPolicy: Never`, a failed Pod and its log are kept",
-        detail,
-    )
+    let fix = "with `restartPolicy: Never`, a failed Pod and its log are kept";
+    why("exit-code", "its program failed on every retry, and its Pod was then deleted", fix, detail)
 }
 
 pub(super) fn exit_code(pod: &Pod) -> Option<u8> {
@@ -86,7 +77,6 @@ pub(super) fn was_lost(pod: &Pod) -> bool {
     phase(pod) == "Failed" && pod.metadata.deletion_timestamp.is_none()
 }
 
-/// Why a job lacks a Pod that it should have.
 pub(super) fn not_created(warning: Option<&Event>) -> Why {
     let detail = warning.and_then(|event| event.message.as_deref());
     match detail {
@@ -96,17 +86,14 @@ pub(super) fn not_created(warning: Option<&Event>) -> Why {
             "it starts when your other jobs finish; if this job alone exceeds the quota, cancel it and request less",
             detail,
         ),
-        Some(_) => why(
-            "refused",
-            "the cluster rejects its Pods",
-            "cancel it, fix the error that Kubernetes reports, and submit it again",
-            detail,
-        ),
+        Some(_) => {
+            let fix = "cancel it, fix the error that Kubernetes reports, and submit it again";
+            why("refused", "the cluster rejects its Pods", fix, detail)
+        }
         None => why(STARTING, "its Pods are being created", "wait a moment", None),
     }
 }
 
-/// Why a Pod has not started.
 pub(super) fn pending(pod: &Pod, warning: Option<&Event>) -> Why {
     let mut conditions = pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
     if let Some(condition) = conditions.find(|it| it.type_ == "PodScheduled" && it.status == "False") {
@@ -133,12 +120,10 @@ pub(super) fn pending(pod: &Pod, warning: Option<&Event>) -> Why {
             "create what is missing (`kubectl create secret generic`), and the job starts automatically",
             detail,
         ),
-        (_, Some(("FailedMount", detail))) => why(
-            "mount",
-            "one of its volumes cannot be mounted",
-            "create the folder if it is missing; otherwise cancel it, and check --user and --mount",
-            detail,
-        ),
+        (_, Some(("FailedMount", detail))) => {
+            let fix = "create the folder if it is missing; otherwise cancel it, and check --user and --mount";
+            why("mount", "one of its volumes cannot be mounted", fix, detail)
+        }
         (_, warned) => why(
             STARTING,
             "its container is starting",
@@ -202,24 +187,18 @@ pub(super) fn failure(job: &str, reason: Option<&str>, detail: Option<&str>, pod
         return why("deadline", "it reached its time limit", fix, pod_detail.or(detail));
     }
     match (pod_reason, end.map(|end| (end.reason.as_deref().unwrap_or_default(), end))) {
-        (Some(_), _) => why(
-            "evicted",
-            "its node rejected or evicted its Pod",
-            "submit it again; with --retries, a job restarts automatically after this",
-            pod_detail,
-        ),
+        (Some(_), _) => {
+            let fix = "submit it again; with --retries, a job restarts automatically after this";
+            why("evicted", "its node rejected or evicted its Pod", fix, pod_detail)
+        }
         (_, Some(("OOMKilled", _))) => {
             let limits = pod
                 .and_then(|pod| pod.spec.as_ref()?.containers.first()?.resources.as_ref()?.limits.as_ref());
             let limit =
                 limits.and_then(|limits| limits.get("memory")).map(|limit| format!(" of {}", limit.0));
             let message = format!("it ran out of host memory, at its limit{}", limit.unwrap_or_default());
-            why(
-                "out-of-memory",
-                message,
-                "increase --memory, or use fewer data loader workers",
-                Some("OOMKilled"),
-            )
+            let fix = "increase --memory, or use fewer data loader workers";
+            why("out-of-memory", message, fix, Some("OOMKilled"))
         }
         (_, Some(("StartError" | "ContainerCannotRun", end))) => why(
             "cannot-start",
@@ -253,7 +232,6 @@ fn failed_part(job: &str, pod: &Pod) -> (String, String) {
     }
 }
 
-/// A Pod's number in an array.
 pub(super) fn index(pod: &Pod) -> Option<u32> {
     pod.metadata.annotations.as_ref()?.get("batch.kubernetes.io/job-completion-index")?.parse().ok()
 }

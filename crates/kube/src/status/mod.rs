@@ -17,22 +17,18 @@ const MAX_POLL_FAILURES: u32 = 5;
 const MIN_POLL_INTERVAL: Duration = Duration::from_millis(500);
 const MAX_POLL_INTERVAL: Duration = Duration::from_secs(10);
 
-/// The state of a job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum State {
     /// Not all of its Pods have started.
     Pending,
-    /// It is running.
     Running,
-    /// It finished with exit code 0.
     Succeeded,
     /// It failed, with no retry left.
     Failed,
 }
 
 impl State {
-    /// Whether nothing more will happen.
     pub fn is_final(self) -> bool {
         matches!(self, Self::Succeeded | Self::Failed)
     }
@@ -44,25 +40,19 @@ impl std::fmt::Display for State {
     }
 }
 
-/// Why a job is pending, or why it failed.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Why {
     /// A stable name in kebab case.
     pub reason: &'static str,
-    /// In plain words.
     pub message: String,
-    /// What to do.
     pub fix: String,
     /// The original message from Kubernetes.
     pub detail: Option<String>,
 }
 
-/// One job.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Status {
-    /// Its name.
     pub name: String,
-    /// Its kind.
     pub kind: Kind,
     /// Distinguishes it from an earlier job with the same name.
     pub uid: String,
@@ -70,9 +60,7 @@ pub struct Status {
     pub created: i64,
     /// The cards that it requests; in an array, for each task.
     pub cards: u32,
-    /// Its state.
     pub state: State,
-    /// Why it is pending or failed.
     pub why: Option<Why>,
     /// Once it has ended: 0, its program's own code, or 1 where there is none.
     pub exit_code: Option<u8>,
@@ -82,31 +70,24 @@ pub struct Status {
     pub pods: Vec<PodStatus>,
 }
 
-/// One Pod of a job.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct PodStatus {
-    /// Its name.
     pub name: String,
     /// Its first container, which runs the program.
     pub container: String,
     /// Whether it is an MPIJob's worker, whose ranks log through the launcher.
     pub worker: bool,
-    /// Its number in an array.
     pub index: Option<u32>,
-    /// Its node, once it has one.
     pub node: Option<String>,
     /// Whether it has started, and so has a log.
     pub started: bool,
-    /// Whether its program is running now.
     pub running: bool,
 }
 
 /// A job as the user names it: `NAME`, or `KIND/NAME` where two kinds share a name.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Target {
-    /// The kind, if it was given.
     pub kind: Option<Kind>,
-    /// The name.
     pub name: String,
 }
 
@@ -129,7 +110,6 @@ impl std::str::FromStr for Target {
 }
 
 impl Target {
-    /// Picks the one job that is meant.
     pub fn among(&self, jobs: Vec<Status>) -> Result<Status> {
         let Self { kind, name } = self;
         let owner = jobs.iter().find(|job| job.name != *name && job.pods.iter().any(|pod| pod.name == *name));

@@ -54,7 +54,6 @@ struct Condition {
     message: Option<String>,
 }
 
-/// What the three kinds have in common.
 struct Parts<'a> {
     kind: Kind,
     metadata: &'a ObjectMeta,
@@ -87,11 +86,8 @@ impl Snapshot {
     /// Every Pod, Job and MPIJob that is not part of another, oldest first.
     pub fn jobs(&self) -> Vec<Status> {
         let free = |metadata: &ObjectMeta, owners: &[&str]| {
-            !metadata
-                .owner_references
-                .iter()
-                .flatten()
-                .any(|owner| owners.is_empty() || owners.contains(&&*owner.kind))
+            let mut references = metadata.owner_references.iter().flatten();
+            !references.any(|owner| owners.is_empty() || owners.contains(&&*owner.kind))
         };
         let mpijobs = self.mpijobs.iter().map(|job| self.mpi_job(job));
         let jobs = self.jobs.iter().filter(|job| free(&job.metadata, &["MPIJob"])).map(|job| self.job(job));
@@ -185,11 +181,8 @@ impl Snapshot {
                 }
                 pod => explain::failure(&name, reason, detail, pod),
             };
-            (
-                State::Failed,
-                Some(why),
-                Some(last.and_then(explain::exit_code).filter(|code| *code != 0).unwrap_or(1)),
-            )
+            let exit_code = last.and_then(explain::exit_code).filter(|code| *code != 0).unwrap_or(1);
+            (State::Failed, Some(why), Some(exit_code))
         } else {
             let suspended =
                 true_condition(&["Suspended"]).map(|held| explain::queued(held.message.as_deref()));

@@ -39,19 +39,12 @@ fn check_backslashes(program: &Program, script: &Script, report: &mut Report) {
             continue;
         }
         if rest.starts_with('#') {
-            report.add(
-                COMMENT,
-                line,
-                "a comment follows the `\\`, so the line is not continued and extra arguments are passed",
-                MOVE_COMMENT,
-            );
+            let message =
+                "a comment follows the `\\`, so the line is not continued and extra arguments are passed";
+            report.add(COMMENT, line, message, MOVE_COMMENT);
         } else if rest.starts_with('\n') && !rest[1..].starts_with('\n') && !rest.trim().is_empty() {
-            report.add(
-                BROKEN,
-                line,
-                "a space follows the `\\`, so the line is not continued",
-                "remove the spaces after it",
-            );
+            let fix = "remove the spaces after it";
+            report.add(BROKEN, line, "a space follows the `\\`, so the line is not continued", fix);
         } else if !rest.starts_with('\n') && program.line(text.len() - rest.len()) > line {
             let message = "YAML joins this line to the next with a space, which the `\\` then makes part of the next word";
             report.add(BROKEN, line, message, "start the script with `|`, or indent the next line further");
@@ -67,12 +60,8 @@ fn check_comments(program: &Program, script: &Script, report: &mut Report) {
         {
             let message =
                 format!("YAML joins line {} to this comment, so it never runs", program.line(start));
-            report.add(
-                FOLDED,
-                line,
-                message,
-                "start the script with `|`, or leave an empty line after the comment",
-            );
+            let fix = "start the script with `|`, or leave an empty line after the comment";
+            report.add(FOLDED, line, message, fix);
         }
     }
 }
@@ -100,23 +89,18 @@ fn check_commands(container: &Container, program: &Program, script: &Script, rep
                 }
                 Err(_) => {
                     let fix = "end the line before it with `\\`, and leave no empty line or `;` between them";
-                    report.add(
-                        BROKEN,
-                        command.line,
-                        format!("`{option}` is run as a program, because the command before it has ended"),
-                        fix,
-                    );
+                    let message =
+                        format!("`{option}` is run as a program, because the command before it has ended");
+                    report.add(BROKEN, command.line, message, fix);
                 }
             }
         }
         after_stray = stray.is_some();
         // In a quoted command that is split later, `#` starts no comment.
-        for pair in command
-            .step
-            .args
-            .windows(2)
-            .filter(|_| !matches!(command.step.name(), "echo" | "printf" | "eval"))
-        {
+        if matches!(command.step.name(), "echo" | "printf" | "eval") {
+            continue;
+        }
+        for pair in command.step.args.windows(2) {
             if pair[0].word != pair[1].word || !program.text[pair[1].word.clone()].starts_with('$') {
                 continue;
             }
@@ -124,12 +108,8 @@ fn check_commands(container: &Container, program: &Program, script: &Script, rep
                 let variable = &program.text[pair[1].word.clone()];
                 let message =
                     format!("a `\\` in {variable} is followed by a space, so it is passed as an argument");
-                report.add(
-                    BROKEN,
-                    command.line,
-                    message,
-                    "inside the quotes, remove each `\\` and any comment after it",
-                );
+                let fix = "inside the quotes, remove each `\\` and any comment after it";
+                report.add(BROKEN, command.line, message, fix);
                 break;
             }
             if pair[1].text.starts_with('#') {

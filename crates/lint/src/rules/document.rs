@@ -55,20 +55,12 @@ fn check_file(stream: &Stream, file: &str, report: &mut Report) {
         let (line, fix) = pasted.unwrap_or((*line, usual));
         report.add(SYNTAX, line, format!("this is not valid YAML: {cause}"), fix);
     } else if stream.documents.is_empty() {
-        report.add(
-            KIND,
-            1,
-            "the file contains no Kubernetes object",
-            "`hpurun manifest` generates one that you can edit",
-        );
+        let fix = "`hpurun manifest` generates one that you can edit";
+        report.add(KIND, 1, "the file contains no Kubernetes object", fix);
     }
     for (key, first, later) in &stream.duplicates {
-        report.add(
-            DUPLICATE,
-            *later,
-            format!("`{key}` is already defined on line {first}"),
-            "merge the two, or remove one",
-        );
+        let fix = "merge the two, or remove one";
+        report.add(DUPLICATE, *later, format!("`{key}` is already defined on line {first}"), fix);
     }
     for (line, comment) in &stream.comments {
         let Some(names) = comment.trim().strip_prefix("hpurun: allow ") else { continue };
@@ -108,42 +100,26 @@ fn kind(node: &Node, report: &mut Report) -> Option<Kind> {
     match KINDS.into_iter().find(|(_, name, _)| Some(*name) == meant && !foreign && !other) {
         Some((kind, name, expected)) => {
             if written != name {
-                report.add(
-                    KIND,
-                    node.line_at("kind"),
-                    format!("there is no kind `{written}`"),
-                    format!("write `kind: {name}`"),
-                );
+                let fix = format!("write `kind: {name}`");
+                report.add(KIND, node.line_at("kind"), format!("there is no kind `{written}`"), fix);
             }
             if version != expected {
                 let message =
                     format!("a {name} needs the apiVersion `{expected}`, but this one has `{version}`");
-                report.add(
-                    KIND,
-                    node.line_at("apiVersion"),
-                    message,
-                    format!("write `apiVersion: {expected}`"),
-                );
+                let fix = format!("write `apiVersion: {expected}`");
+                report.add(KIND, node.line_at("apiVersion"), message, fix);
             }
             return Some(kind);
         }
         None if written.is_empty() || version.is_empty() && written != "Kustomization" => {
             let message = "this is not a Kubernetes object, because `apiVersion` or `kind` is missing";
-            report.add(
-                KIND,
-                node.line,
-                message,
-                "add both, for example `apiVersion: batch/v1` and `kind: Job`",
-            );
+            let fix = "add both, for example `apiVersion: batch/v1` and `kind: Job`";
+            report.add(KIND, node.line, message, fix);
         }
         None => {
             let fix = "check it on the cluster with `kubectl create --dry-run=server -f FILE`";
-            report.add(
-                NOT_CHECKED,
-                node.line_at("kind"),
-                format!("`{written}` of `{version}` is not checked"),
-                fix,
-            );
+            let message = format!("`{written}` of `{version}` is not checked");
+            report.add(NOT_CHECKED, node.line_at("kind"), message, fix);
         }
     }
     None

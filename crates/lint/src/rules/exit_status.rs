@@ -85,12 +85,13 @@ pub fn check(workload: &Workload, report: &mut Report) {
     }
 }
 
-/// The commands whose failure should be the job's.
 fn main_commands<'c, 'a>(commands: &'c [Command<'a>]) -> Vec<&'c Command<'a>> {
     let mut found = Vec::new();
     let (mut only_cleanup, mut most_after) = (true, Activity::Utility);
-    for command in
-        commands.iter().rev().filter(|command| !command.step.in_function && !command.step.substituted)
+    for command in commands
+        .iter()
+        .rev()
+        .filter(|command| !command.step.context.in_function && !command.step.context.substituted)
     {
         let is_main = match command.activity {
             Activity::Training => true,
@@ -170,7 +171,7 @@ fn follow<'a>(block: &'a [Statement], work: &Step) -> Outcome<'a> {
     let later = &block[index + 1..];
     match follow_into(&block[index], work) {
         _ if block[index].background => Outcome::Replaced(&block[index], Cause::Background),
-        Outcome::Propagated { stops_under_errexit: true } if work.errexit => Outcome::Handled,
+        Outcome::Propagated { stops_under_errexit: true } if work.context.errexit => Outcome::Handled,
         Outcome::Propagated { .. } if later.first().is_some_and(passes_status_on) => Outcome::Handled,
         carried @ Outcome::Propagated { .. } => later
             .iter()
@@ -186,7 +187,7 @@ fn follow_into<'a>(statement: &'a Statement, work: &Step) -> Outcome<'a> {
         Kind::Command(command) if command.literal(0) == Some("exec") => Outcome::Handled,
         Kind::Command(_) => carried,
         Kind::Pipeline(parts) => match (position(parts, work), parts.last()) {
-            (Some(index), Some(last)) if index + 1 < parts.len() && !work.pipefail => {
+            (Some(index), Some(last)) if index + 1 < parts.len() && !work.context.pipefail => {
                 Outcome::Replaced(last, Cause::Pipe)
             }
             (Some(index), _) => follow_into(&parts[index], work),

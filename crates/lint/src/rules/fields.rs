@@ -123,11 +123,7 @@ pub fn check(workload: &Workload, report: &mut Report) {
         Kind::MpiJob => shape::Object::<shape::MpiJobSpec>::deserialize(root).map(drop),
     };
     if let Err(error) = outcome {
-        root.add(
-            TYPE,
-            format!("a value cannot be read: {error}"),
-            "`kubectl explain` describes each field".into(),
-        );
+        root.add(TYPE, format!("a value cannot be read: {error}"), "`kubectl explain` describes each field");
     }
 }
 
@@ -139,7 +135,7 @@ struct Field<'a, 'r, 'f> {
 }
 
 impl<'a> Field<'a, '_, '_> {
-    fn add(self, rule: &crate::Rule, message: String, fix: String) {
+    fn add(self, rule: &crate::Rule, message: String, fix: impl Into<String>) {
         self.report.borrow_mut().add(rule, self.node.line, message, fix);
     }
 
@@ -161,7 +157,7 @@ impl<'a> Field<'a, '_, '_> {
             (_, Some(Meaning::Number(_))) => format!("the number {}", self.node.text()),
             _ => "a string".to_owned(),
         };
-        self.add(TYPE, format!("`{}` must be {wanted}, but is {found}", self.key), fix.into());
+        self.add(TYPE, format!("`{}` must be {wanted}, but is {found}", self.key), fix);
     }
 
     fn expect_map(self) {
@@ -182,7 +178,7 @@ impl<'a> Field<'a, '_, '_> {
             }
             Some(_) => return,
         };
-        let fix = match text[digits.len()..].trim().to_uppercase().chars().next() {
+        let fix: String = match text[digits.len()..].trim().to_uppercase().chars().next() {
             Some(unit @ ('K' | 'M' | 'G' | 'T')) if bytes => format!("write {digits}{unit}i"),
             _ if bytes => "write a number with a unit, such as 32Gi or 95000Mi".into(),
             _ => "write a plain number".into(),
@@ -212,11 +208,8 @@ impl<'a> Field<'a, '_, '_> {
                 && !value.is_empty()
                 && !choices.contains(&value)
             {
-                field.add(
-                    VALUE,
-                    format!("`{key}` has the invalid value `{value}`"),
-                    format!("write one of {}", choices.join(", ")),
-                );
+                let fix = format!("write one of {}", choices.join(", "));
+                field.add(VALUE, format!("`{key}` has the invalid value `{value}`"), fix);
             }
         }
         let required =
@@ -230,11 +223,8 @@ impl<'a> Field<'a, '_, '_> {
                 _ => false,
             };
             if self.node.get(key).is_none_or(empty) {
-                self.add(
-                    MISSING,
-                    format!("`{}` is missing the required field `{key}`", self.key),
-                    format!("add `{key}`, or check its indentation"),
-                );
+                let fix = format!("add `{key}`, or check its indentation");
+                self.add(MISSING, format!("`{}` is missing the required field `{key}`", self.key), fix);
             }
         }
     }
@@ -274,11 +264,8 @@ impl<'de> Deserializer<'de> for Field<'_, '_, '_> {
     }
 
     fn deserialize_bool<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
-        self.expect(
-            self.meaning() == Some(Meaning::Bool),
-            "true or false",
-            "write true or false, without quotes",
-        );
+        let is_bool = self.meaning() == Some(Meaning::Bool);
+        self.expect(is_bool, "true or false", "write true or false, without quotes");
         visitor.visit_bool(false)
     }
 
@@ -286,11 +273,8 @@ impl<'de> Deserializer<'de> for Field<'_, '_, '_> {
         let whole = matches!(self.meaning(), Some(Meaning::Number(number)) if number.fract() == 0.0);
         self.expect(whole, "a whole number", "write digits only, without quotes or a unit");
         if whole && COUNTS.contains(&self.key) && self.node.text().starts_with('-') {
-            self.add(
-                VALUE,
-                format!("`{}` cannot be negative", self.key),
-                "write a count, or remove the field".into(),
-            );
+            let fix = "write a count, or remove the field";
+            self.add(VALUE, format!("`{}` cannot be negative", self.key), fix);
         }
         visitor.visit_i64(0)
     }

@@ -52,22 +52,18 @@ fn check_wait(launcher: &Container, report: &mut Report) {
     // A sleep in a loop is the pause between two attempts.
     if let Some(sleep) = launcher.commands[..launch]
         .iter()
-        .find(|command| command.step.name() == "sleep" && !command.step.repeated)
+        .find(|command| command.step.name() == "sleep" && !command.step.context.repeated)
     {
         let message = "a fixed sleep is too short when a worker starts late, and wastes time otherwise";
-        report.add(
-            WAIT,
-            sleep.line,
-            message,
-            "launch with `hpurun run`, which waits until every worker is ready",
-        );
+        let fix = "launch with `hpurun run`, which waits until every worker is ready";
+        report.add(WAIT, sleep.line, message, fix);
     }
 }
 
 fn check_end(workload: &Workload, container: &Container, report: &mut Report) {
     let runs = |command: &&Command| {
-        !command.step.substituted
-            && !command.step.in_function
+        !command.step.context.substituted
+            && !command.step.context.in_function
             && !matches!(command.step.name(), "" | "echo" | "exit" | "wait")
     };
     let Some(last) = container.commands.iter().rfind(runs) else { return };
@@ -77,18 +73,14 @@ fn check_end(workload: &Workload, container: &Container, report: &mut Report) {
     // A Pod that does nothing else and has a time limit is there to be logged into.
     let limited = workload.root.at("spec.activeDeadlineSeconds").is_some();
     let worked = container.commands.iter().any(|command| command.activity >= Activity::Script);
-    let polls = last.step.repeated
+    let polls = last.step.context.repeated
         && !container.commands.iter().any(|command| matches!(command.step.name(), "true" | ":"));
     if idles && !polls && (worked || !limited) {
         let message = format!(
             "the script ends with an idle wait, while the job holds {}",
             counted(workload.cards(), "card")
         );
-        report.add(
-            FINAL,
-            last.line,
-            message,
-            "remove it; `kubectl logs` still works on a Pod that has ended",
-        );
+        let fix = "remove it; `kubectl logs` still works on a Pod that has ended";
+        report.add(FINAL, last.line, message, fix);
     }
 }

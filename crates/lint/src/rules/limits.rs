@@ -19,31 +19,21 @@ pub fn check(workload: &Workload, report: &mut Report) {
     if !has("activeDeadlineSeconds") && pod.spec.get("activeDeadlineSeconds").is_none() {
         let cost = if workload.cards() > 0 { "keeps its cards" } else { "keeps running" };
         let message = format!("there is no time limit, so a job that hangs {cost} until it is deleted");
-        report.add(
-            TIME,
-            root.line_at(policy),
-            message,
-            format!("put `activeDeadlineSeconds: 7200` under `{policy}` for two hours"),
-        );
+        let fix = format!("put `activeDeadlineSeconds: 7200` under `{policy}` for two hours");
+        report.add(TIME, root.line_at(policy), message, fix);
     }
     if workload.kind != Kind::Pod && !has("backoffLimit") && !has("backoffLimitPerIndex") {
         let message = "there is no retry limit, so a failed job is retried six times";
-        report.add(
-            RETRY,
-            root.line_at(policy),
-            message,
-            format!("put `backoffLimit: 0` under `{policy}`, or more if the training resumes"),
-        );
+        let fix = format!("put `backoffLimit: 0` under `{policy}`, or more if the training resumes");
+        report.add(RETRY, root.line_at(policy), message, fix);
     }
     let (line, fix) =
         (pod.spec.line_at("restartPolicy"), "write `restartPolicy: Never` next to `containers`");
     match (workload.kind, pod.spec.text_at("restartPolicy")) {
-        (Kind::Job, "" | "Always") => report.add(
-            POLICY,
-            line,
-            "a Job's Pod cannot have the restart policy Always, which is the default",
-            fix,
-        ),
+        (Kind::Job, "" | "Always") => {
+            let message = "a Job's Pod cannot have the restart policy Always, which is the default";
+            report.add(POLICY, line, message, fix)
+        }
         (Kind::Pod, "" | "Always" | "OnFailure") if workload.activity() >= Activity::Parallel => {
             report.add(FOREVER, line, "the Pod restarts its training forever", fix);
         }

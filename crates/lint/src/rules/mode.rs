@@ -23,14 +23,8 @@ pub fn check(workload: &Workload, report: &mut Report) {
     {
         // hpurun sets the mode itself. A script that is given $HPURUN launches with it.
         let by_hpurun = |command: &Command| command.step.args.iter().any(|arg| arg.file_name() == "hpurun");
-        let Some(work) = container
-            .commands
-            .iter()
-            .filter(|command| command.activity >= Activity::Compute)
-            .max_by_key(|command| command.activity)
-        else {
-            continue;
-        };
+        let computing = container.commands.iter().filter(|command| command.activity >= Activity::Compute);
+        let Some(work) = computing.max_by_key(|command| command.activity) else { continue };
         if by_hpurun(work)
             || container.sets("HPURUN")
             || container.has_hidden_variables()
@@ -40,21 +34,15 @@ pub fn check(workload: &Workload, report: &mut Report) {
         }
         let over_ssh = work.call(Tool::Mpirun).is_some() && workload.pod(Role::Worker).is_some();
         let forwarded = work.step.args.iter().any(|arg| arg.text.contains(VARIABLE));
-        let set_on_workers = workload
-            .pod(Role::Worker)
-            .and_then(|pod| pod.first())
-            .is_some_and(|worker| worker.sets(VARIABLE));
+        let worker = workload.pod(Role::Worker).and_then(|pod| pod.first());
+        let set_on_workers = worker.is_some_and(|worker| worker.sets(VARIABLE));
         if over_ssh && !forwarded && (container.sets(VARIABLE) || set_on_workers) {
             let message =
                 format!("{VARIABLE} is set, but ranks that are started through ssh do not inherit it");
-            report.add(
-                MODE,
-                work.line,
-                message,
-                format!(
-                    "set it on the launcher and add `-x {VARIABLE}` to mpirun, or launch with `hpurun run`"
-                ),
+            let fix = format!(
+                "set it on the launcher and add `-x {VARIABLE}` to mpirun, or launch with `hpurun run`"
             );
+            report.add(MODE, work.line, message, fix);
         } else if !container.sets(VARIABLE) {
             let message = format!(
                 "{VARIABLE} is not set, so the image's default applies: lazy mode before release {EAGER_BY_DEFAULT}, eager mode since then"

@@ -48,12 +48,8 @@ fn check_pod(pod: &Pod, report: &mut Report) {
                 report.add(BAD, mount.line_at("name"), format!("the Pod has no volume named `{name}`"), fix);
             }
             if !path.is_empty() && !paths.insert(path) {
-                report.add(
-                    BAD,
-                    mount.line_at("mountPath"),
-                    format!("two volumes are mounted at {path}"),
-                    "give each its own `mountPath`",
-                );
+                let message = format!("two volumes are mounted at {path}");
+                report.add(BAD, mount.line_at("mountPath"), message, "give each its own `mountPath`");
             }
         }
     }
@@ -65,12 +61,8 @@ fn check_pod(pod: &Pod, report: &mut Report) {
         }
         if !path.is_empty() && !path.starts_with('/') {
             let fix = "start it with `/`; Kubernetes does not expand `~` or variables here";
-            report.add(
-                BAD,
-                volume.line_at("hostPath.path"),
-                format!("the host path {path} is not absolute"),
-                fix,
-            );
+            let message = format!("the host path {path} is not absolute");
+            report.add(BAD, volume.line_at("hostPath.path"), message, fix);
         }
     }
 }
@@ -89,25 +81,15 @@ fn compare_host_paths(launcher: &Pod, worker: &Pod, report: &mut Report) {
                 there.text(),
                 there.line
             );
-            report.add(
-                MISMATCH,
-                here.line,
-                message,
-                "use one path for both, so that they see the same files",
-            );
+            let fix = "use one path for both, so that they see the same files";
+            report.add(MISMATCH, here.line, message, fix);
         }
     }
 }
 
 fn find_program(launcher: &Pod, worker: &Pod, report: &mut Report) {
     let Some((from, to)) = launcher.first().zip(worker.first()) else { return };
-    let mounts = |node: &'_ Node| -> HashSet<String> {
-        node.items_at("volumeMounts")
-            .iter()
-            .map(|mount| mount.text_at("mountPath").trim_end_matches('/').to_owned())
-            .collect()
-    };
-    let (launchers, workers) = (mounts(from.node), mounts(to.node));
+    let [launchers, workers] = [from, to].map(|container| container.mount_paths().collect::<HashSet<_>>());
     for command in &from.commands {
         let Some(mpirun) = command.call(Tool::Mpirun) else { continue };
         let interpreted = Call::of(mpirun.rest).filter(|call| call.module().is_none()).map(|call| call.rest);
@@ -121,12 +103,8 @@ fn find_program(launcher: &Pod, worker: &Pod, report: &mut Report) {
             && !folders().any(|folder| workers.contains(folder))
         {
             let message = format!("{} runs on the workers, which do not mount {mount}", program.text);
-            report.add(
-                WORKER,
-                command.line,
-                message,
-                "give the Worker the same volume and mount as the Launcher",
-            );
+            let fix = "give the Worker the same volume and mount as the Launcher";
+            report.add(WORKER, command.line, message, fix);
         }
     }
 }

@@ -33,40 +33,26 @@ pub fn check(workload: &Workload, report: &mut Report) {
                 report.add(REPLICAS, line, "an MPIJob must have exactly one launcher", "write `replicas: 1`")
             }
             ("Worker", _) if matches!(role.text_at("replicas"), "" | "0") => {
-                report.add(
-                    REPLICAS,
-                    line,
-                    "`Worker` has no replicas",
-                    "set `replicas` to the number of nodes",
-                );
+                let fix = "set `replicas` to the number of nodes";
+                report.add(REPLICAS, line, "`Worker` has no replicas", fix);
             }
             ("Launcher" | "Worker", _) => {}
-            _ => report.add(
-                ROLE,
-                role.line,
-                format!("an MPIJob has no role `{name}`"),
-                format!("write `{}`", meant.unwrap_or("Launcher` or `Worker")),
-            ),
+            _ => {
+                let fix = format!("write `{}`", meant.unwrap_or("Launcher` or `Worker"));
+                report.add(ROLE, role.line, format!("an MPIJob has no role `{name}`"), fix)
+            }
         }
     }
     if !has_launcher {
-        report.add(
-            ROLE,
-            roles.line,
-            "the MPIJob has no `Launcher`",
-            "add one, whose command starts the ranks",
-        );
+        let fix = "add one, whose command starts the ranks";
+        report.add(ROLE, roles.line, "the MPIJob has no `Launcher`", fix);
     }
     if let Some(worker) = workload.pod(Role::Worker) {
         if matches!(root.text_at("spec.runPolicy.cleanPodPolicy"), "" | "None") {
             let held = if worker.cards > 0 { "and keep their cards " } else { "" };
             let message = format!("the workers keep running {held}after the job has ended");
-            report.add(
-                KEPT,
-                root.line_at("spec.runPolicy.cleanPodPolicy"),
-                message,
-                "put `cleanPodPolicy: Running` under `spec.runPolicy`",
-            );
+            let fix = "put `cleanPodPolicy: Running` under `spec.runPolicy`";
+            report.add(KEPT, root.line_at("spec.runPolicy.cleanPodPolicy"), message, fix);
         }
         let holders = workload.pod(Role::Launcher).into_iter().flat_map(|launcher| &launcher.containers);
         for container in
@@ -76,24 +62,16 @@ pub fn check(workload: &Workload, report: &mut Report) {
                 "the launcher holds {}, but the ranks run on the workers",
                 hpurun_core::counted(container.cards, "card")
             );
-            report.add(
-                LAUNCHER_CARDS,
-                container.node.line_at("resources"),
-                message,
-                "remove the cards from the launcher's resources",
-            );
+            let fix = "remove the cards from the launcher's resources";
+            report.add(LAUNCHER_CARDS, container.node.line_at("resources"), message, fix);
         }
     }
     for (path, release) in NEWER_FIELDS {
         if let Some(field) = root.at(path) {
             let message =
                 format!("`{path}` needs MPI Operator {release}; older versions reject or ignore it");
-            report.add(
-                NEWER,
-                field.line,
-                message,
-                "`kubectl explain mpijob.spec` shows what the cluster accepts",
-            );
+            let fix = "`kubectl explain mpijob.spec` shows what the cluster accepts";
+            report.add(NEWER, field.line, message, fix);
         }
     }
 }

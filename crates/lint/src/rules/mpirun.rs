@@ -16,14 +16,8 @@ pub fn check(workload: &Workload, report: &mut Report) {
     for container in &pod.containers {
         let open_mpi =
             container.release().filter(|_| container.is_stock_image()).and_then(|release| release.facts());
-        let mut launches = container
-            .commands
-            .iter()
-            .filter_map(|command| Some((command, command.call(Tool::Mpirun)?)))
-            .peekable();
-        if launches.peek().is_none() {
-            continue;
-        }
+        let launches =
+            container.commands.iter().filter_map(|command| Some((command, command.call(Tool::Mpirun)?)));
         let refuses_root = refuses_root(pod, container);
         let lacks_hostfile = workload.pod(Role::Worker).is_some()
             && !container.sets("PRTE_MCA_prte_default_hostfile")
@@ -40,39 +34,23 @@ pub fn check(workload: &Workload, report: &mut Report) {
                     let message = format!(
                         "each rank is bound to {cores} cores, which leaves cores idle on a larger node and fails on a smaller one"
                     );
-                    report.add(
-                        CORES,
-                        line,
-                        message,
-                        "launch with `hpurun run`, which divides the CPUs that the Pod has",
-                    );
+                    let fix = "launch with `hpurun run`, which divides the CPUs that the Pod has";
+                    report.add(CORES, line, message, fix);
                 }
                 if open_mpi.is_some_and(|facts| facts.open_mpi < 5) && mapping.contains("package") {
-                    report.add(
-                        VERSION,
-                        line,
-                        "this image's Open MPI 4 cannot map by `package`",
-                        "write `socket`, which both versions accept",
-                    );
+                    let fix = "write `socket`, which both versions accept";
+                    report.add(VERSION, line, "this image's Open MPI 4 cannot map by `package`", fix);
                 }
             }
             if open_mpi.is_some_and(|facts| facts.open_mpi >= 5) {
                 if let Some((_, line)) = option("rank-by").filter(|(ranking, _)| ranking == "core") {
-                    report.add(
-                        VERSION,
-                        line,
-                        "this image's Open MPI 5 rejects `--rank-by core`",
-                        "write `--rank-by slot`",
-                    );
+                    let fix = "write `--rank-by slot`";
+                    report.add(VERSION, line, "this image's Open MPI 5 rejects `--rank-by core`", fix);
                 }
                 if lacks_hostfile && !names_hosts(&mpirun) {
                     let message = "this image's Open MPI 5 ignores the operator's hostfile, so the ranks start on the launcher";
-                    report.add(
-                        VERSION,
-                        command.line,
-                        message,
-                        "add `--hostfile /etc/mpi/hostfile`, or launch with `hpurun run`",
-                    );
+                    let fix = "add `--hostfile /etc/mpi/hostfile`, or launch with `hpurun run`";
+                    report.add(VERSION, command.line, message, fix);
                 }
             }
             if refuses_root && !mpirun.has(&["allow-run-as-root"]) {
@@ -85,7 +63,7 @@ pub fn check(workload: &Workload, report: &mut Report) {
 
 fn names_hosts(mpirun: &Call) -> bool {
     mpirun.has(&["hostfile", "default-hostfile", "machinefile", "H", "host"])
-        || mpirun.flags.iter().flat_map(|flag| &flag.values).any(|value| value.text.contains("hostfile"))
+        || mpirun.values().any(|value| value.text.contains("hostfile"))
 }
 
 fn refuses_root(pod: &Pod, container: &Container) -> bool {

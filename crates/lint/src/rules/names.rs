@@ -28,12 +28,8 @@ pub fn check(workload: &Workload, report: &mut Report) {
     for (key, value) in root.at("metadata.labels").map_or(&[][..], Node::entries) {
         if !value.text().is_empty() && !is_label_value(value.text()) {
             let fix = "use at most 63 letters, digits, `-`, `_` and `.`, or make it an annotation";
-            report.add(
-                BAD,
-                value.line,
-                format!("the label `{key}` has the invalid value `{}`", value.text()),
-                fix,
-            );
+            let message = format!("the label `{key}` has the invalid value `{}`", value.text());
+            report.add(BAD, value.line, message, fix);
         }
     }
     for pod in &workload.pods {
@@ -46,12 +42,8 @@ pub fn check(workload: &Workload, report: &mut Report) {
             for name in nodes.into_iter().filter_map(|node: &Node| node.get("name")) {
                 check_name(Some(name), LABEL, report);
                 if !seen.insert(name.text()) {
-                    report.add(
-                        REPEATED,
-                        name.line,
-                        format!("another {what} is named `{}`", name.text()),
-                        "rename one of them",
-                    );
+                    let message = format!("another {what} is named `{}`", name.text());
+                    report.add(REPEATED, name.line, message, "rename one of them");
                 }
             }
         }
@@ -76,12 +68,8 @@ fn check_job_name(workload: &Workload, name: &Node, report: &mut Report) {
             format!("`{text}{suffix}` is derived from the name, and is longer than {LABEL} characters");
         report.add(BAD, name.line, message, format!("shorten the name to {max_length} characters"));
     } else if workload.kind == Kind::MpiJob && text.starts_with(|c: char| c.is_ascii_digit()) {
-        report.add(
-            BAD,
-            name.line,
-            "an MPIJob's name must start with a letter",
-            format!("write `job-{text}`"),
-        );
+        let fix = format!("write `job-{text}`");
+        report.add(BAD, name.line, "an MPIJob's name must start with a letter", fix);
     } else {
         check_name(Some(name), if suffix.is_empty() { SUBDOMAIN } else { LABEL }, report);
     }

@@ -49,12 +49,8 @@ pub fn check(workload: &Workload, report: &mut Report) {
         fields.extend(pod.spec.items_at("volumes").iter().filter_map(|volume| volume.at("hostPath.path")));
     }
     // The job would run under such a name, unless the name is invalid.
-    fields.extend(
-        workload
-            .root
-            .at("metadata.name")
-            .filter(|name| name.text().contains(|c: char| "<$_".contains(c) || c.is_uppercase())),
-    );
+    let is_invalid = |name: &&Node| name.text().contains(|c: char| "<$_".contains(c) || c.is_uppercase());
+    fields.extend(workload.root.at("metadata.name").filter(is_invalid));
     let first = fields.into_iter().filter_map(|field| Some((field.line, in_field(field.text())?))).min();
     if let Some((line, placeholder)) = first {
         let places =
@@ -63,11 +59,7 @@ pub fn check(workload: &Workload, report: &mut Report) {
             "`{placeholder}` is a placeholder for your user name, and appears in {}",
             hpurun_core::counted(places.sum::<usize>(), "place")
         );
-        report.add(
-            PLACEHOLDER,
-            line,
-            message,
-            "replace it everywhere with the name that `whoami` prints on the login node",
-        );
+        let fix = "replace it everywhere with the name that `whoami` prints on the login node";
+        report.add(PLACEHOLDER, line, message, fix);
     }
 }

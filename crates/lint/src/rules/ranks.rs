@@ -21,7 +21,6 @@ const PLACEMENT_VARIABLES: [&str; 3] = [
     "OMPI_MCA_orte_default_hostfile",
 ];
 
-/// What the job has to run ranks on.
 struct Room {
     nodes: u32,
     /// On each node, in an MPIJob.
@@ -87,33 +86,22 @@ pub fn check(workload: &Workload, report: &mut Report) {
             launches.push((ranks.filter(|_| trains), command.line));
         }
     }
-    let most = launches
-        .iter()
-        .map(|(ranks, line)| Some(((*ranks)?, *line)))
-        .collect::<Option<Vec<_>>>()
-        .and_then(|all| all.into_iter().max());
+    let known: Option<Vec<_>> = launches.iter().map(|(ranks, line)| Some(((*ranks)?, *line))).collect();
+    let most = known.and_then(|all| all.into_iter().max());
     match (most, room.slots) {
         _ if overfull => {}
         (Some((ranks, line)), _) if ranks < cards => {
             let message =
                 format!("{} will use only part of the {cards} cards that are held", counted(ranks, "rank"));
-            report.add(
-                IDLE,
-                line,
-                message,
-                format!("start {cards} ranks, with one slot for each card, or ask for fewer cards"),
-            );
+            let fix = format!("start {cards} ranks, with one slot for each card, or ask for fewer cards");
+            report.add(IDLE, line, message, fix);
         }
         // One slot suits a launcher that is started once on each node.
         (_, Some(slots)) if room.cards > 0 && slots != room.cards && !(slots == 1 && most.is_some()) => {
             let message =
                 format!("a worker has {} and {}", counted(slots, "slot"), counted(room.cards, "card"));
-            report.add(
-                SLOTS,
-                root.line_at("spec.slotsPerWorker"),
-                message,
-                format!("write `slotsPerWorker: {}`", room.cards),
-            );
+            let fix = format!("write `slotsPerWorker: {}`", room.cards);
+            report.add(SLOTS, root.line_at("spec.slotsPerWorker"), message, fix);
         }
         _ => {}
     }
@@ -126,11 +114,7 @@ fn slots_asked(command: &Command, room: &Room, oversubscribes: bool) -> Option<u
         || call
             .value(&["hostfile", "machinefile", "f"])
             .is_some_and(|file| file.text != "/etc/mpi/hostfile" && !file.text.contains("default_hostfile"))
-        || call
-            .flags
-            .iter()
-            .flat_map(|flag| &flag.values)
-            .any(|value| value.text.to_lowercase().contains("oversubscribe"));
+        || call.values().any(|value| value.text.to_lowercase().contains("oversubscribe"));
     match call.tool {
         Tool::Mpirun if !own_hosts && !oversubscribes => call.value(&["np", "n", "c"])?.count(),
         Tool::Hpurun => Launch::of(&call, room.nodes)?.ranks,
@@ -143,8 +127,7 @@ fn count(command: &Command, room: &Room) -> Option<u32> {
     let call = Call::of(&command.step.args)?;
     match call.tool {
         Tool::Mpirun => {
-            let placed =
-                call.flags.iter().flat_map(|flag| &flag.values).any(|value| value.text.starts_with("ppr:"));
+            let placed = call.values().any(|value| value.text.starts_with("ppr:"));
             let started = match call.value(&["np", "n", "c"]) {
                 Some(ranks) => ranks.count()?,
                 None => ranks_per_node(&call).or(room.slots.filter(|_| !placed))?.checked_mul(room.nodes)?,

@@ -19,31 +19,21 @@ pub fn check(workload: &Workload, report: &mut Report) {
         for command in &container.commands {
             if let Some(code) = fetched(command, from_intel).filter(|code| *code != image) {
                 let message = format!("this code is for Gaudi release {code}, but the image has {image}");
-                report.add(
-                    CODE,
-                    command.line,
-                    message,
-                    format!("fetch the {image} branch, or use the {code} image"),
-                );
+                let fix = format!("fetch the {image} branch, or use the {code} image");
+                report.add(CODE, command.line, message, fix);
             }
         }
     }
     let image = |role| {
-        workload
-            .pod(role)?
-            .first()
-            .and_then(|container| Some((container.release()?, container.node.line_at("image"))))
+        let container = workload.pod(role)?.first()?;
+        Some((container.release()?, container.node.line_at("image")))
     };
     if let Some(((launcher, _), (worker, line))) = image(Role::Launcher).zip(image(Role::Worker))
         && launcher != worker
     {
         let message = format!("the workers have Gaudi release {worker}, but the launcher has {launcher}");
-        report.add(
-            IMAGES,
-            line,
-            message,
-            "use one image for both, so that their MPI and library versions match",
-        );
+        let fix = "use one image for both, so that their MPI and library versions match";
+        report.add(IMAGES, line, message, fix);
     }
 }
 

@@ -48,26 +48,18 @@ fn check_names(workload: &Workload, container: &Container, report: &mut Report) 
                 workload.site.name
             );
             let line = container.resource(name).unwrap_or(node).line;
-            report.add(
-                FOREIGN,
-                line,
-                message,
-                format!("request `{cards}`, or choose the right site profile with --site"),
-            );
+            let fix = format!("request `{cards}`, or choose the right site profile with --site");
+            report.add(FOREIGN, line, message, fix);
             continue;
         }
         let meant = nearest(name, STANDARD.into_iter().chain([cards]));
         // Any vendor can add a resource, under its own domain.
         if !name.contains('/') || meant == Some(GAUDI) {
-            report.add(
-                UNKNOWN,
-                node.line,
-                format!("there is no resource `{name}`"),
-                match meant {
-                    Some(meant) => format!("write `{meant}`"),
-                    None => format!("the resources are cpu, memory, hugepages-2Mi and {cards}"),
-                },
-            );
+            let fix = match meant {
+                Some(meant) => format!("write `{meant}`"),
+                None => format!("the resources are cpu, memory, hugepages-2Mi and {cards}"),
+            };
+            report.add(UNKNOWN, node.line, format!("there is no resource `{name}`"), fix);
         }
     }
 }
@@ -92,24 +84,16 @@ fn check_pairs(container: &Container, report: &mut Report) {
     for (name, limit) in section(container, "limits") {
         let (text, amount) = (limit.text(), parse_quantity(limit.text()).unwrap_or(0.0));
         if name.contains('/') && amount.fract() != 0.0 {
-            report.add(
-                REQUEST,
-                limit.line,
-                format!("`{name}: {text}` is not a whole number"),
-                "request a whole number of cards",
-            );
+            let fix = "request a whole number of cards";
+            report.add(REQUEST, limit.line, format!("`{name}: {text}` is not a whole number"), fix);
         } else if name == "hugepages-2Mi" && amount % TWO_MIB != 0.0 {
             let fix = format!("write {}Mi", (amount / TWO_MIB).ceil() * 2.0);
             report.add(REQUEST, limit.line, format!("{text} is not a whole number of 2 MiB pages"), fix);
         } else if name.starts_with("hugepages-")
             && container.resource("cpu").or(container.resource("memory")).is_none()
         {
-            report.add(
-                REQUEST,
-                limit.line,
-                "huge pages can be requested only together with `cpu` or `memory`",
-                "add a `memory` limit",
-            );
+            let message = "huge pages can be requested only together with `cpu` or `memory`";
+            report.add(REQUEST, limit.line, message, "add a `memory` limit");
         }
     }
 }
@@ -142,12 +126,8 @@ fn check_fit(workload: &Workload, pod: &Pod, report: &mut Report) {
         if running().filter_map(|container| container.amount(name)).sum::<f64>() > most {
             let message =
                 format!("no node of {} has this much `{name}`, so the Pod would stay Pending", site.name);
-            report.add(
-                TOO_LARGE,
-                line_of(name).unwrap_or(pod.spec.line),
-                message,
-                format!("request at most {advised}"),
-            );
+            let fix = format!("request at most {advised}");
+            report.add(TOO_LARGE, line_of(name).unwrap_or(pod.spec.line), message, fix);
         }
     }
     let Some(cards_line) = cards_line else { return };
@@ -156,14 +136,10 @@ fn check_fit(workload: &Workload, pod: &Pod, report: &mut Report) {
     if pod.cards > per_node {
         let message =
             format!("one Pod requests {} cards, but a node of {} has {per_node}", pod.cards, site.name);
-        report.add(
-            TOO_LARGE,
-            cards_line,
-            message,
-            format!(
-                "use an MPIJob with {per_node} cards on each worker; `hpurun manifest --cards N` generates one"
-            ),
+        let fix = format!(
+            "use an MPIJob with {per_node} cards on each worker; `hpurun manifest --cards N` generates one"
         );
+        report.add(TOO_LARGE, cards_line, message, fix);
     } else if pod.has_gaudi && pod.replicas > 1 && pod.cards < smallest {
         let message = format!(
             "each worker uses {} of a node's {per_node} cards, but multi-node training needs whole nodes",

@@ -22,12 +22,8 @@ pub fn check(workload: &Workload, report: &mut Report) {
         {
             let message =
                 "the first item of `command` must be only the program's name, but it includes arguments";
-            report.add(
-                SPLIT,
-                first.line,
-                message,
-                "make each word a separate list item, or write `command: [/bin/bash, -c, SCRIPT]`",
-            );
+            let fix = "make each word a separate list item, or write `command: [/bin/bash, -c, SCRIPT]`";
+            report.add(SPLIT, first.line, message, fix);
         }
         let Some(program) = container.program else { continue };
         check_syntax(program, report);
@@ -59,12 +55,8 @@ fn check_syntax(program: &Program, report: &mut Report) {
         Err(ParseError::Syntax(offset)) => {
             let fix =
                 "check it with `bash -n`; YAML's `>` joins lines, so use `|` or end each command with `;`";
-            report.add(
-                UNREAD,
-                program.line(offset),
-                "the script cannot be parsed near this line, so it is not checked",
-                fix,
-            );
+            let message = "the script cannot be parsed near this line, so it is not checked";
+            report.add(UNREAD, program.line(offset), message, fix);
         }
         Err(ParseError::TooLarge) => {
             let message = format!(
@@ -88,11 +80,7 @@ fn check_bash_only(container: &Container, program: &Program, report: &mut Report
     });
     if let Some((line, name)) = commands.chain(tests.map(|test| (program.line(test.span.start), "[["))).min()
     {
-        report.add(
-            BASH,
-            line,
-            format!("`{name}` needs Bash; this image's /bin/sh does not support it"),
-            "run the script with /bin/bash",
-        );
+        let fix = "run the script with /bin/bash";
+        report.add(BASH, line, format!("`{name}` needs Bash; this image's /bin/sh does not support it"), fix);
     }
 }

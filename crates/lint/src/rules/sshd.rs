@@ -55,11 +55,7 @@ pub fn check(workload: &Workload, report: &mut Report) {
     // A hook, a mounted folder or another container can supply either the server or its keys.
     let may_be_provided = worker.node.get("lifecycle").is_some()
         || pod.containers.len() > 1
-        || worker
-            .node
-            .items_at("volumeMounts")
-            .iter()
-            .any(|mount| mount.text_at("mountPath").starts_with("/etc/ssh"));
+        || worker.mount_paths().any(|path| path.starts_with("/etc/ssh"));
     let default_command =
         worker.node.items_at("command").is_empty() && worker.node.items_at("args").is_empty();
     let understood = !worker.commands.is_empty()
@@ -71,17 +67,14 @@ pub fn check(workload: &Workload, report: &mut Report) {
         let message = "the worker's command starts no SSH server, so the launcher cannot reach it";
         return report.add(NO_SERVER, worker.commands[0].line, message, FIX);
     }
-    let brings_keys = worker.program.is_some_and(|program| {
+    let makes_keys = worker.program.is_some_and(|program| {
         ["ssh-keygen", "ssh_host", "HostKey"].iter().any(|sign| program.text.contains(sign))
-    }) || worker
-        .commands
-        .iter()
-        .filter(|command| serves(command))
-        .flat_map(|command| &command.step.args)
-        .any(
-            // Another configuration, or a key of its own.
-            |arg| arg.text.starts_with('-') && arg.text.contains(['f', 'h']),
-        );
+    });
+    let mut options =
+        worker.commands.iter().filter(|command| serves(command)).flat_map(|command| &command.step.args);
+    // Another configuration, or a key of its own.
+    let brings_keys =
+        makes_keys || options.any(|arg| arg.text.starts_with('-') && arg.text.contains(['f', 'h']));
     if let Some(release) = worker.release().filter(|release| *release >= FIRST_WITHOUT_HOST_KEYS)
         && worker.is_stock_image()
         && !brings_keys

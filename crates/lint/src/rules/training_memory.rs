@@ -15,25 +15,13 @@ rules! {
 pub fn check(workload: &Workload, report: &mut Report) {
     let Some(pod) = workload.host().filter(|_| workload.activity() >= Activity::Parallel) else { return };
     for container in pod.containers.iter().filter(|container| container.cards > 0) {
-        let mounts = container.node.items_at("volumeMounts");
-        if !pod.spec.is_true("hostIPC")
-            && !mounts.iter().any(|mount| mount.text_at("mountPath").trim_end_matches('/') == "/dev/shm")
-        {
+        if !pod.spec.is_true("hostIPC") && !container.mount_paths().any(|path| path == "/dev/shm") {
             let message = "/dev/shm has only 64 MiB, so data loader workers can die with a bus error";
-            report.add(
-                SHM,
-                container.node.line,
-                message,
-                "mount a volume with `emptyDir: {medium: Memory}` at /dev/shm",
-            );
+            let fix = "mount a volume with `emptyDir: {medium: Memory}` at /dev/shm";
+            report.add(SHM, container.node.line, message, fix);
         }
-        let site_mib = workload
-            .site
-            .nodes
-            .values()
-            .map(|node| node.huge_pages.map_or(0, |pages| pages.0 >> 20))
-            .min()
-            .unwrap_or(0);
+        let nodes = workload.site.nodes.values();
+        let site_mib = nodes.map(|node| node.huge_pages.map_or(0, |pages| pages.0 >> 20)).min().unwrap_or(0);
         let Some(cards) = container.resource(GAUDI).filter(|_| site_mib > 0) else { continue };
         let pages = container.resource("hugepages-2Mi");
         let Some(bytes) = pages.map_or(Some(0.0), |_| container.amount("hugepages-2Mi")) else { continue };
@@ -43,12 +31,8 @@ pub fn check(workload: &Workload, report: &mut Report) {
         );
         let line = pages.unwrap_or(cards).line;
         if mib == 0 && container.cards > 1 {
-            report.add(
-                NONE,
-                line,
-                "the Pod has no huge pages, so training aborts without a clear error",
-                fix,
-            );
+            let message = "the Pod has no huge pages, so training aborts without a clear error";
+            report.add(NONE, line, message, fix);
         } else if mib < site_mib && mib * 8 <= TOO_FEW_HUGE_PAGES_MIB * u64::from(container.cards) {
             let message = format!(
                 "{mib}Mi of huge pages may be too few: eight ranks have aborted with {TOO_FEW_HUGE_PAGES_MIB}Mi"

@@ -31,12 +31,9 @@ pub fn check(workload: &Workload, report: &mut Report) {
     for container in workload.containers().filter(|container| !container.has_hidden_variables()) {
         let Some(program) = container.program else { continue };
         let Ok(script) = &program.script else { continue };
-        let in_script = definitions(
-            script
-                .comments
-                .iter()
-                .map(|comment| (program.line(comment.start), &script.text[comment.clone()])),
-        );
+        let comments =
+            script.comments.iter().map(|span| (program.line(span.start), &script.text[span.clone()]));
+        let in_script = definitions(comments);
         let mut known = defined(container, script);
         for used in &script.uses {
             let name = used.name.as_str();
@@ -53,12 +50,8 @@ pub fn check(workload: &Workload, report: &mut Report) {
                     report.add(COMMENTED, line, message, "uncomment the definition, or write the value here");
                 }
                 None if container.is_stock_image() => {
-                    report.add(
-                        UNSET,
-                        line,
-                        format!("${name} is not set, so it is empty"),
-                        "set it under `env` or earlier in the script",
-                    );
+                    let fix = "set it under `env` or earlier in the script";
+                    report.add(UNSET, line, format!("${name} is not set, so it is empty"), fix);
                 }
                 None => {}
             }
@@ -79,8 +72,9 @@ fn defined<'a>(container: &Container<'a>, script: &'a Script) -> HashSet<&'a str
 /// Whether an offset lies in an `echo`, where an empty value does no harm.
 fn only_printed(container: &Container, offset: usize) -> bool {
     let commands = &container.commands;
-    let after = commands
-        .partition_point(|command| !command.step.substituted && command.step.command.span.start <= offset);
+    let after = commands.partition_point(|command| {
+        !command.step.context.substituted && command.step.command.span.start <= offset
+    });
     commands[..after]
         .last()
         .is_some_and(|command| command.step.name() == "echo" && command.step.command.span.contains(&offset))

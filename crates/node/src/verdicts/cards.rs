@@ -37,7 +37,6 @@ fn label(card: &Card) -> String {
     card.module_id.map_or_else(|| card.device_file.display().to_string(), |id| format!("module {id}"))
 }
 
-/// The cards in the container, against the number that was expected.
 pub fn card_count(node: &Node, expected: Option<usize>) -> Line {
     let rule = Rule("cards");
     let found = node.cards.len();
@@ -94,25 +93,18 @@ pub fn wait_for_cards(root: &Root, timeout: Duration) -> Node {
 pub(super) fn status(node: &Node) -> Line {
     let rule = Rule("card-status");
     if let Some(card) = node.cards.iter().find(|card| !card.accessible) {
-        return rule.fail(
-            format!("this user may not open {}", card.device_file.display()),
-            "run the container as root, or as a member of that file's group",
-        );
+        let fix = "run the container as root, or as a member of that file's group";
+        return rule.fail(format!("this user may not open {}", card.device_file.display()), fix);
     }
     let not_ready: Vec<_> = (node.cards.iter())
         .filter_map(|card| Some((card, card.status.as_deref()?)))
         .filter(|(_, status)| !status.eq_ignore_ascii_case("operational"))
         .collect();
-    let message = not_ready
-        .iter()
-        .map(|(card, status)| format!("{}: {status}", label(card)))
-        .collect::<Vec<_>>()
-        .join("; ");
+    let statuses = not_ready.iter().map(|(card, status)| format!("{}: {status}", label(card)));
+    let message = statuses.collect::<Vec<_>>().join("; ");
     if !not_ready.is_empty() {
-        return if not_ready
-            .iter()
-            .all(|(_, status)| status.eq_ignore_ascii_case("in reset after device release"))
-        {
+        let resets = |status: &str| status.eq_ignore_ascii_case("in reset after device release");
+        return if not_ready.iter().all(|(_, status)| resets(status)) {
             rule.warn(message, "wait a few seconds: a card resets itself after each process")
         } else {
             rule.fail(message, CONTACT_SUPPORT)
@@ -124,22 +116,17 @@ pub(super) fn status(node: &Node) -> Line {
     rule.pass("operational")
 }
 
-/// hl-smi's view, against the device files.
 pub fn hl_smi(node: &Node, answer: Result<Vec<Reading>, Trouble>) -> Line {
     let rule = Rule("hl-smi");
     let mut readings = match answer {
         Ok(readings) => readings,
         Err(Trouble::Absent) => {
-            return rule.warn(
-                "hl-smi is not on PATH, so busy cards would go unnoticed",
-                "use an image built on Intel's Gaudi image",
-            );
+            let fix = "use an image built on Intel's Gaudi image";
+            return rule.warn("hl-smi is not on PATH, so busy cards would go unnoticed", fix);
         }
         Err(Trouble::Hung(limit)) => {
-            return rule.fail(
-                format!("hl-smi gave no answer in {} s: the driver may be stuck", limit.as_secs()),
-                CONTACT_SUPPORT,
-            );
+            let message = format!("hl-smi gave no answer in {} s: the driver may be stuck", limit.as_secs());
+            return rule.fail(message, CONTACT_SUPPORT);
         }
         Err(Trouble::Complained(complaint)) if complaint.contains("Log initialization failed") => {
             return rule.fail(format!("hl-smi said: {complaint}"), "set HABANA_LOGS to a writable folder");

@@ -45,7 +45,6 @@ pub fn huge_pages(node: &Node, needed: bool) -> Line {
     }
 }
 
-/// Whether `/dev/shm` can carry DataLoader batches.
 pub fn shared_memory(node: &Node) -> Line {
     let rule = Rule("shared-memory");
     let fix = "mount `emptyDir: {medium: Memory}` at /dev/shm, or pass --shm-size to docker or podman";
@@ -59,7 +58,6 @@ pub fn shared_memory(node: &Node) -> Line {
     }
 }
 
-/// Whether each rank can have a CPU.
 pub fn cpu_limit(node: &Node, ranks: usize) -> Line {
     let rule = Rule("cpu-limit");
     let usable = node.cpus.usable();
@@ -70,7 +68,6 @@ pub fn cpu_limit(node: &Node, ranks: usize) -> Line {
     rule.pass(message)
 }
 
-/// Whether each rank can hold PyTorch.
 pub fn memory_limit(node: &Node, ranks: usize) -> Line {
     let rule = Rule("memory-limit");
     let Some(bytes) = node.memory.limit.into_iter().chain(node.memory.host).min() else {
@@ -84,14 +81,11 @@ pub fn memory_limit(node: &Node, ranks: usize) -> Line {
     rule.pass(message)
 }
 
-/// Whether run folders can be written.
 pub fn folder(out: &Path) -> Line {
     let rule = Rule("output-folder");
     if is_writable(out) {
         return rule.pass(format!("{} is writable", out.display()));
     }
-    rule.fail(
-        format!("{} is not writable", out.display()),
-        "pass --out with a folder in your home or on Ceph",
-    )
+    let fix = "pass --out with a folder in your home or on Ceph";
+    rule.fail(format!("{} is not writable", out.display()), fix)
 }

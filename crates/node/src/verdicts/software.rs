@@ -21,16 +21,12 @@ pub(super) fn driver(node: &Node, python: Option<&Interpreter>) -> Line {
     let Some((driver, host)) =
         node.driver().and_then(|driver| Some((driver, driver.parse::<Release>().ok()?)))
     else {
-        return rule.skip(
-            "sysfs shows no driver version",
-            "compare `hl-smi`'s driver version with the image's release",
-        );
+        let fix = "compare `hl-smi`'s driver version with the image's release";
+        return rule.skip("sysfs shows no driver version", fix);
     };
     let Some(image) = python.and_then(Interpreter::release) else {
-        return rule.skip(
-            format!("the driver is {driver}, and the image's release is unknown"),
-            matching_image(host),
-        );
+        let message = format!("the driver is {driver}, and the image's release is unknown");
+        return rule.skip(message, matching_image(host));
     };
     let both = format!("the host's driver is {driver}, and the image is release {image}");
     let first_generation = node.generation() == Some(Generation::Gaudi);
@@ -64,10 +60,8 @@ pub(super) fn bridge(python: &Interpreter) -> Line {
             .fail(format!("bridge {bridge} is there, but torch is not"), "restart from Intel's Gaudi image");
     };
     let Some(wanted) = python.release().and_then(Release::facts).map(|facts| facts.torch) else {
-        return rule.skip(
-            format!("hpurun does not know which torch bridge {bridge} needs"),
-            "see Intel's support matrix",
-        );
+        let fix = "see Intel's support matrix";
+        return rule.skip(format!("hpurun does not know which torch bridge {bridge} needs"), fix);
     };
     if !torch.split('.').take(2).eq(wanted.split('.').take(2)) {
         return rule.fail(
@@ -85,7 +79,6 @@ pub(super) fn bridge(python: &Interpreter) -> Line {
     rule.pass(format!("bridge {bridge} matches torch {torch}"))
 }
 
-/// Whether there is a Python with torch.
 pub fn torch(python: &Result<Interpreter>) -> Line {
     let rule = Rule("torch");
     match python {
@@ -100,7 +93,6 @@ pub fn torch(python: &Result<Interpreter>) -> Line {
     }
 }
 
-/// Whether several ranks can be started.
 pub fn mpi(found: Result<String>, ranks: usize) -> Line {
     let rule = Rule("mpi");
     match found {

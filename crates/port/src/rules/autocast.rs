@@ -101,10 +101,8 @@ fn rewrite_autocast<'a>(script: &Script<'a>, changes: &mut Changes<'_, 'a>) {
         .references()
         .filter(|(node, path)| is_float16(path) && !node.parent().is("comparison_operator"))
     {
-        let assigned = half
-            .enclosing("assignment")
-            .filter(|_| half.enclosing("call").is_none())
-            .and_then(|a| a.field("left"));
+        let assignment = half.enclosing("assignment").filter(|_| half.enclosing("call").is_none());
+        let assigned = assignment.and_then(|assignment| assignment.field("left"));
         if half.lineage().any(|node| contexts.contains(&node.id))
             || assigned.is_some_and(|left| types.contains(left.name()))
         {
@@ -146,11 +144,8 @@ fn report_float16<'a>(script: &Script<'a>, report: &mut Report<'_, 'a>) {
         script.calls("half").filter(|call| call.receiver().is_some() && call.arguments().next().is_none());
     for node in types.map(|(node, _)| node).chain(casts).filter(|node| script.reach(*node).has(Devices::HPU))
     {
-        report.warning(
-            node,
-            "first-generation Gaudi cards have no float16",
-            "use bfloat16, or run on Gaudi2",
-        );
+        let fix = "use bfloat16, or run on Gaudi2";
+        report.warning(node, "first-generation Gaudi cards have no float16", fix);
     }
 }
 

@@ -55,7 +55,6 @@ fn comparison<'a>(script: &Script<'a>, node: Node<'a>) -> Option<Test<'a>> {
     }
 }
 
-/// Whether this comparison asks for CUDA or NCCL.
 pub fn is_test<'a>(script: &Script<'a>, node: Node<'a>) -> bool {
     node.is("comparison_operator") && comparison(script, node).is_some()
 }

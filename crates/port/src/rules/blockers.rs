@@ -166,11 +166,8 @@ fn report_libraries<'a>(script: &Script<'a>, report: &mut Report<'_, 'a>) {
         if let (Some((_, fix)), true) =
             (library("bitsandbytes"), flag.field("value").is_some_and(|value| value.is("true")))
         {
-            report.error(
-                flag,
-                format!("`{}` needs bitsandbytes, which is built for NVIDIA GPUs", flag.name()),
-                fix,
-            );
+            let message = format!("`{}` needs bitsandbytes, which is built for NVIDIA GPUs", flag.name());
+            report.error(flag, message, fix);
         }
     }
 }
@@ -181,11 +178,8 @@ fn report_kernels<'a>(script: &Script<'a>, report: &mut Report<'_, 'a>) {
         let has_cuda = call.keyword("cuda_sources").is_some() || call.text().contains(".cu");
         match last_word(path) {
             "load" | "load_inline" if !has_cuda => {
-                report.warning(
-                    call,
-                    "a compiled extension cannot read tensors that are on a Gaudi",
-                    REWRITE_KERNEL,
-                );
+                let message = "a compiled extension cannot read tensors that are on a Gaudi";
+                report.warning(call, message, REWRITE_KERNEL);
             }
             "load" | "load_inline" | "CUDAExtension" => {
                 report.error(call, "this builds a CUDA extension", REWRITE_KERNEL)
@@ -219,11 +213,9 @@ fn report_data_parallel<'a>(script: &Script<'a>, report: &mut Report<'_, 'a>) {
         .chain(script.calls("DataParallel").filter_map(|call| call.field("function")))
     {
         let fix = "use DistributedDataParallel with `hpurun run -n N`; for one card, remove the wrapper";
-        report.error(
-            node,
-            "`DataParallel` uses several cards from one process, but a process can use only one Gaudi card",
-            fix,
-        );
+        let message =
+            "`DataParallel` uses several cards from one process, but a process can use only one Gaudi card";
+        report.error(node, message, fix);
     }
 }
 
@@ -250,11 +242,8 @@ fn report_frameworks<'a>(script: &Script<'a>, report: &mut Report<'_, 'a>) {
     for (node, path) in imports.chain(script.references()) {
         if let Some((name, fix)) = look_up(FRAMEWORKS, path).filter(|(name, _)| !seen.contains(name)) {
             seen.push(name);
-            report.warning(
-                node,
-                format!("`{name}` has its own device handling, which `hpurun port` cannot change"),
-                fix,
-            );
+            let message = format!("`{name}` has its own device handling, which `hpurun port` cannot change");
+            report.warning(node, message, fix);
         }
     }
 }

@@ -26,20 +26,14 @@ fn rewrite<'a>(script: &Script<'a>, changes: &mut Changes<'_, 'a>) {
 fn report<'a>(script: &Script<'a>, report: &mut Report<'_, 'a>) {
     for (call, _) in script.imported_calls().filter(|(_, path)| *path == "torch.save") {
         if call.argument(3, "pickle_protocol").is_none() {
-            report.note(
-                call,
-                "in lazy mode this writes a file that `torch.load` rejects on other machines",
-                "pass `pickle_protocol=2`",
-            );
+            let message = "in lazy mode this writes a file that `torch.load` rejects on other machines";
+            report.note(call, message, "pass `pickle_protocol=2`");
         }
     }
     for (call, _) in script.imported_calls().filter(|(_, path)| *path == "torch.load") {
         if call.argument(1, "map_location").is_none() && !call.has_hidden_arguments() {
-            report.note(
-                call,
-                "this cannot load a file whose tensors were saved on a GPU",
-                "pass `map_location=\"cpu\"`",
-            );
+            let fix = "pass `map_location=\"cpu\"`";
+            report.note(call, "this cannot load a file whose tensors were saved on a GPU", fix);
         }
     }
 }

@@ -162,11 +162,8 @@ fn report<'a>(script: &Script<'a>, report: &mut Report<'_, 'a>) {
             .is_some_and(|d| is_idle_elsewhere(script, d));
         match support(path) {
             Some(Support::Seed) if node.call().is_some() => {
-                report.note(
-                    node,
-                    format!("`{path}` does nothing on a Gaudi"),
-                    "none needed: `torch.manual_seed` also seeds the HPU",
-                );
+                let fix = "none needed: `torch.manual_seed` also seeds the HPU";
+                report.note(node, format!("`{path}` does nothing on a Gaudi"), fix);
             }
             _ if path == "torch.cuda.current_device"
                 && node.call().is_some_and(|call| stands_for_rank(script, call)) =>
@@ -176,11 +173,8 @@ fn report<'a>(script: &Script<'a>, report: &mut Report<'_, 'a>) {
                 report.warning(choice, message, "use `int(os.environ[\"LOCAL_RANK\"])`");
             }
             Some(support) if support == Support::Harmless || path == "torch.cuda.device" && idle => {
-                report.note(
-                    node,
-                    format!("`{path}` only affects CUDA, and is harmless on a Gaudi"),
-                    "none needed",
-                );
+                let fix = "none needed";
+                report.note(node, format!("`{path}` only affects CUDA, and is harmless on a Gaudi"), fix);
             }
             _ => {}
         }

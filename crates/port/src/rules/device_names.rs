@@ -104,10 +104,7 @@ fn rewrite<'a>(script: &Script<'a>, changes: &mut Changes<'_, 'a>) {
             };
             changes.make(node, edits);
             if let Some(choice) = cpu_fallback(script, call, "cpu") {
-                changes.make(
-                    choice,
-                    vec![replace(choice.start()..call.start(), ""), replace(call.end()..choice.end(), "")],
-                );
+                changes.make(choice, keep(choice, "", call.range(), ""));
             }
         } else if is_destination(script, node) || !spelling.is_plain() && is_given_a_name(node) {
             changes.make(node, spelling.edits(node));
@@ -183,11 +180,8 @@ fn report<'a>(script: &Script<'a>, report: &mut Report<'_, 'a>) {
         {
             let message =
                 format!("on a Gaudi, GPU {} becomes the only card that the process can use", number.text());
-            report.warning(
-                call,
-                message,
-                "if the script spreads work over several GPUs, give each its own process",
-            );
+            let fix = "if the script spreads work over several GPUs, give each its own process";
+            report.warning(call, message, fix);
         }
     }
     let numbered_string = script.all("string").filter(|string| {

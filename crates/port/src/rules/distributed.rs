@@ -66,12 +66,8 @@ fn rewrite_backends<'a>(script: &Script<'a>, changes: &mut Changes<'_, 'a>) {
             changes.make(call, vec![add_first_argument(call, "$BACKEND if $DEVICE == \"hpu\" else None")]);
         }
         if let Some(device) = call.keyword("device_id") {
-            let edits = keep(
-                device.parent(),
-                "**({\"device_id\": ",
-                device.range(),
-                "} if $DEVICE == \"cuda\" else {})",
-            );
+            let (before, after) = ("**({\"device_id\": ", "} if $DEVICE == \"cuda\" else {})");
+            let edits = keep(device.parent(), before, device.range(), after);
             changes.make(device.parent(), edits);
         }
     }

@@ -25,17 +25,11 @@ fn report<'a>(script: &Script<'a>, report: &mut Report<'_, 'a>) {
     for import in script.imports.iter().filter(|import| within(&import.path, "torch.cuda")) {
         if import.name == "*" {
             let fix = "import the names that the file uses, and run `hpurun port` again";
-            report.warning(
-                import.node,
-                format!("hpurun cannot resolve most names from `{}`", import.path),
-                fix,
-            );
+            let message = format!("hpurun cannot resolve most names from `{}`", import.path);
+            report.warning(import.node, message, fix);
         } else {
-            report.note(
-                import.node,
-                format!("importing `{}` is harmless on a Gaudi", import.path),
-                "none needed",
-            );
+            let fix = "none needed";
+            report.note(import.node, format!("importing `{}` is harmless on a Gaudi", import.path), fix);
         }
     }
     for attribute in script
@@ -71,26 +65,17 @@ fn reference<'a>(node: Node<'a>, path: &str, report: &mut Report<'_, 'a>) {
             return report.warning(node, "this profiles only CUDA", "use `ProfilerActivity.HPU` on a Gaudi");
         }
         "NCCL" | "ProcessGroupNCCL" | "is_nccl_available" if within(path, "torch") => {
-            return report.warning(
-                node,
-                format!("`{path}` is for NCCL, which is not available on a Gaudi"),
-                "use the backend \"hccl\" there",
-            );
+            let message = format!("`{path}` is for NCCL, which is not available on a Gaudi");
+            return report.warning(node, message, "use the backend \"hccl\" there");
         }
         "current_accelerator" if within(path, "torch") => {
             let fix = "check what it returns on a Gaudi, or write \"cuda\" here and run `hpurun port` again";
-            return report.warning(
-                node,
-                format!("`{path}` may not detect a Gaudi, depending on the release"),
-                fix,
-            );
+            let message = format!("`{path}` may not detect a Gaudi, depending on the release");
+            return report.warning(node, message, fix);
         }
         "has_cuda" if within(path, "torch") => {
-            return report.warning(
-                node,
-                format!("`{path}` is false on a Gaudi"),
-                "use `torch.cuda.is_available()` and run `hpurun port` again",
-            );
+            let fix = "use `torch.cuda.is_available()` and run `hpurun port` again";
+            return report.warning(node, format!("`{path}` is false on a Gaudi"), fix);
         }
         _ if !within(path, "torch.cuda") && path != "torch.Tensor.cuda" => return,
         "is_available" if node.call().is_some() => {
@@ -144,11 +129,8 @@ fn string<'a>(script: &Script<'a>, string: Node<'a>, report: &mut Report<'_, 'a>
     } else if text.starts_with("nvidia-smi") {
         report.warning(string, "a Gaudi node has no `nvidia-smi`", "use `hl-smi` there");
     } else if placement::element_type(text).is_some() {
-        report.warning(
-            string,
-            format!("{} is a CUDA tensor type", shown()),
-            "use a device and a `dtype` instead",
-        );
+        let fix = "use a device and a `dtype` instead";
+        report.warning(string, format!("{} is a CUDA tensor type", shown()), fix);
     } else if (names_device || text.eq_ignore_ascii_case("nccl")) && !is_accounted_for(script, string) {
         if availability::is_test(script, string.parent()) {
             return kept_test(string, &excerpt(string.parent().text()), report);

@@ -122,11 +122,8 @@ fn report<'a>(script: &Script<'a>, report: &mut Report<'_, 'a>) {
             "lazy mode needs a `mark_step` after this `{}`, and hpurun cannot insert one here",
             call.callee()
         );
-        report.warning(
-            call,
-            message,
-            "put the call in a separate statement and run `hpurun port` again, or use `--mode eager`",
-        );
+        let fix = "put the call in a separate statement and run `hpurun port` again, or use `--mode eager`";
+        report.warning(call, message, fix);
     }
 }
 

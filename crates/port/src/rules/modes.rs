@@ -94,29 +94,18 @@ fn report_modes<'a>(script: &Script<'a>, report: &mut Report<'_, 'a>) {
         if (within(path, "habana_frameworks") || within(path, "torch.hpu"))
             && graphs.contains(&last_word(path))
         {
-            report.needs(
-                node,
-                Mode::Lazy,
-                "HPU graphs exist only in lazy mode",
-                "run with `hpurun run --mode lazy`",
-            );
+            let fix = "run with `hpurun run --mode lazy`";
+            report.needs(node, Mode::Lazy, "HPU graphs exist only in lazy mode", fix);
         } else if node.call().is_some()
             && matches!(last_word(path), "FullyShardedDataParallel" | "fully_shard")
         {
-            report.needs(
-                node,
-                Mode::Eager,
-                "Intel supports FSDP only on Gaudi2 or later, and not in lazy mode",
-                "run with `hpurun run --mode eager`",
-            );
+            let message = "Intel supports FSDP only on Gaudi2 or later, and not in lazy mode";
+            report.needs(node, Mode::Eager, message, "run with `hpurun run --mode eager`");
         } else if matches!(path, "torch.jit.script" | "torch.jit.trace")
             && script.reach(node).has(Devices::HPU)
         {
-            report.warning(
-                node,
-                "Intel does not support TorchScript on a Gaudi",
-                "use the plain function or module there",
-            );
+            let fix = "use the plain function or module there";
+            report.warning(node, "Intel does not support TorchScript on a Gaudi", fix);
         }
     }
     for assignment in script.all("assignment") {

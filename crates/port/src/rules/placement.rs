@@ -181,13 +181,8 @@ fn rewrite_types<'a>(script: &Script<'a>, changes: &mut Changes<'_, 'a>) {
         } else if let Some(call) = node.passed_to().filter(|call| call.positional(0) == Some(node)) {
             let method = call.field("function").and_then(|function| function.field("attribute"));
             if let Some(method) = method.filter(|method| method.text() == "type") {
-                changes.make(
-                    call,
-                    vec![
-                        replace(method.range(), "to"),
-                        replace(node.range(), format!("$DEVICE, $torch.{element}")),
-                    ],
-                );
+                let arguments = replace(node.range(), format!("$DEVICE, $torch.{element}"));
+                changes.make(call, vec![replace(method.range(), "to"), arguments]);
             } else if script.path(call) == "torch.set_default_tensor_type" && element == "float32" {
                 changes.make(call, on_cuda_or(call, "$torch.set_default_device($DEVICE)"));
             }
@@ -201,22 +196,16 @@ fn report_default_device<'a>(script: &Script<'a>, report: &mut Report<'_, 'a>) {
     }
     for call in script.calls("set_default_device") {
         let message = "unlike CUDA's default tensor type, this leaves `torch.Tensor(...)` on the CPU";
-        report.warning(
-            call,
-            message,
-            "in the whole project, use `torch.tensor(...)` or `torch.empty(...)` instead",
-        );
+        let fix = "in the whole project, use `torch.tensor(...)` or `torch.empty(...)` instead";
+        report.warning(call, message, fix);
     }
 }
 
 fn report_calls<'a>(script: &Script<'a>, report: &mut Report<'_, 'a>) {
     for method in script.calls("cuda").filter(|call| moves_a_storage(*call)).filter_map(|call| call.child(0))
     {
-        report.error(
-            method,
-            "this loads tensors onto a CUDA device",
-            "pass a device as `map_location`, instead of a function",
-        );
+        let fix = "pass a device as `map_location`, instead of a function";
+        report.error(method, "this loads tensors onto a CUDA device", fix);
     }
     let methods = |name| {
         let functions = script.all("function_definition").filter(move |function| function.name() == name);

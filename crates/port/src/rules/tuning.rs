@@ -88,20 +88,15 @@ fn asks_for_cuda(path: &str) -> bool {
 
 fn report_switches<'a>(script: &Script<'a>, report: &mut Report<'_, 'a>) {
     for (node, path) in script.references() {
-        if !["torch.backends.cudnn", "torch.backends.cuda", "torch.version.cuda"]
-            .iter()
-            .any(|module| within(path, module))
-        {
+        let modules = ["torch.backends.cudnn", "torch.backends.cuda", "torch.version.cuda"];
+        if !modules.iter().any(|module| within(path, module)) {
             continue;
         }
         let set_to = node.parent().field("right").filter(|_| node.role() == "left");
         let message = format!("`{path}` has no effect on a Gaudi");
         if last_word(path) == "deterministic" && set_to.is_some_and(|value| !value.is("false")) {
-            report.warning(
-                node,
-                message,
-                "for reproducible runs on a Gaudi, call `torch.use_deterministic_algorithms(True)`",
-            );
+            let fix = "for reproducible runs on a Gaudi, call `torch.use_deterministic_algorithms(True)`";
+            report.warning(node, message, fix);
         } else if asks_for_cuda(path) && !node.is_shown() {
             let fix = "if this checks for an accelerator, use `torch.cuda.is_available()` and run `hpurun port` again";
             report.warning(node, format!("`{path}` is None or False on a Gaudi"), fix);

@@ -44,7 +44,6 @@ pub fn tolerated(script: &Script) -> HashSet<usize> {
     handled.into_iter().flat_map(Statement::descendants).map(|statement| statement.span.start).collect()
 }
 
-/// Every pipeline, by where it begins.
 pub fn pipelines(script: &Script) -> BTreeMap<usize, Span> {
     script
         .all_statements()

@@ -28,12 +28,8 @@ impl Rewriter<'_, '_> {
         if ranks == 0 || cards > 0 && ranks > cards {
             let message =
                 format!("this starts {ranks} ranks on {cards} cards, but each rank needs its own card");
-            return self.notes.error(
-                "too-many-ranks",
-                line,
-                message,
-                "start one task for each GPU, or pass --cards",
-            );
+            let fix = "start one task for each GPU, or pass --cards";
+            return self.notes.error("too-many-ranks", line, message, fix);
         }
         let option =
             launch.rank_option(self.allocation).iter().flat_map(|word| [" ", word]).collect::<String>();
@@ -42,12 +38,8 @@ impl Rewriter<'_, '_> {
         } else {
             format!("`{}`", launch.replaced.join(" "))
         };
-        self.notes.note(
-            "launch",
-            line,
-            format!("{from} becomes `hpurun run{option}`"),
-            "if the program is written for CUDA, convert it with `hpurun port`",
-        );
+        let fix = "if the program is written for CUDA, convert it with `hpurun port`";
+        self.notes.note("launch", line, format!("{from} becomes `hpurun run{option}`"), fix);
         self.report_warnings(launch, line);
         if launch.prefix.is_empty() {
             self.check_opaque(&launch.rest, line);
@@ -59,12 +51,8 @@ impl Rewriter<'_, '_> {
         if let Some(arg) = launch.rest.iter().find(names_cuda).filter(|_| self.for_gaudi()) {
             let message =
                 format!("the program gets the argument `{}`, but a Gaudi node has no CUDA or NCCL", arg.text);
-            self.notes.warning(
-                "not-translated",
-                line,
-                message,
-                "write hpu for the device, and hccl for the backend",
-            );
+            let fix = "write hpu for the device, and hccl for the backend";
+            self.notes.warning("not-translated", line, message, fix);
         }
     }
 
@@ -80,12 +68,8 @@ impl Rewriter<'_, '_> {
         let count = value.known().and_then(list_length);
         if self.for_gaudi() && count.is_none_or(|count| count < self.allocation.cards_per_node()) {
             let fix = "if several multi-rank launches run at the same time, set HABANA_VISIBLE_MODULES for each; otherwise nothing to do";
-            self.notes.warning(
-                "not-translated",
-                line,
-                "CUDA_VISIBLE_DEVICES has no effect on Gaudi cards",
-                fix,
-            );
+            let message = "CUDA_VISIBLE_DEVICES has no effect on Gaudi cards";
+            self.notes.warning("not-translated", line, message, fix);
         }
         Some(count)
     }
@@ -95,23 +79,15 @@ impl Rewriter<'_, '_> {
         self.check_opaque(step.program(), line);
         if OTHER_LAUNCHERS.split(' ').any(|name| name == step.name()) {
             let message = format!("`{}` and what it starts are not converted", step.name());
-            self.notes.warning(
-                "not-read",
-                line,
-                message,
-                "start the program directly, or with srun for several ranks",
-            );
+            let fix = "start the program directly, or with srun for several ranks";
+            self.notes.warning("not-read", line, message, fix);
         } else if step.name() == "trap" && step.args.iter().any(|arg| slurm_only::mentions_slurm(&arg.text)) {
             let message = "the Slurm command in this trap will fail";
             self.notes.warning("not-read", line, message, "remove it; use --retries to restart a failed job");
         } else if self.for_gaudi() && step.args.iter().any(|arg| arg.text.contains("torch.cuda")) {
             let fix = "remove it if the job depends on its result; `hpurun check` shows the cards";
-            self.notes.warning(
-                "not-translated",
-                line,
-                "this calls torch.cuda, but a Gaudi node has no CUDA",
-                fix,
-            );
+            let message = "this calls torch.cuda, but a Gaudi node has no CUDA";
+            self.notes.warning("not-translated", line, message, fix);
         }
     }
 
@@ -121,31 +97,19 @@ impl Rewriter<'_, '_> {
             None if cards > 0 => {
                 let fix = "start the training in this file with python, mpirun, torchrun or accelerate, or put srun before it";
                 if pods > 1 {
-                    self.notes.error(
-                        "no-launch",
-                        1,
-                        "no launch command was found, so nothing would run on the workers' cards",
-                        fix,
-                    );
+                    let message = "no launch command was found, so nothing would run on the workers' cards";
+                    self.notes.error("no-launch", 1, message, fix);
                 } else {
-                    self.notes.warning(
-                        "no-launch",
-                        1,
-                        "no launch command was found, so hpurun does not set up the cards, and only the script's last command decides the exit code",
-                        fix,
-                    );
+                    let message = "no launch command was found, so hpurun does not set up the cards, and only the script's last command decides the exit code";
+                    self.notes.warning("no-launch", 1, message, fix);
                 }
             }
             Some((ranks, line)) if ranks < cards => {
                 let message = format!(
                     "this uses {ranks} of {cards} cards, unless the program starts more processes itself"
                 );
-                self.notes.warning(
-                    "idle-cards",
-                    line,
-                    message,
-                    "start one task for each GPU, or pass a lower --cards",
-                );
+                let fix = "start one task for each GPU, or pass a lower --cards";
+                self.notes.warning("idle-cards", line, message, fix);
             }
             _ => {}
         }
@@ -159,12 +123,8 @@ impl Rewriter<'_, '_> {
             if value.known().is_some() {
                 let message =
                     format!("this replaces the image's {name}, which its MPI and card libraries need");
-                self.notes.warning(
-                    "not-translated",
-                    line,
-                    message,
-                    format!("remove it, or end it with :${name}"),
-                );
+                let fix = format!("remove it, or end it with :${name}");
+                self.notes.warning("not-translated", line, message, fix);
             }
         }
     }
@@ -182,12 +142,8 @@ impl Rewriter<'_, '_> {
         };
         if let Some(target) = target {
             let message = format!("the commands in {} are not converted", target.text);
-            self.notes.warning(
-                "not-read",
-                line,
-                message,
-                "if it uses srun, torchrun or modules, move those lines into this file",
-            );
+            let fix = "if it uses srun, torchrun or modules, move those lines into this file";
+            self.notes.warning("not-read", line, message, fix);
         }
     }
 

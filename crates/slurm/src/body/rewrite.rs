@@ -28,7 +28,7 @@ impl Rewriter<'_, '_> {
         let (tolerated, pipelines) = (tolerated(script), pipelines(script));
         let (mut edits, mut dropped, mut launches) = (Edits::default(), Vec::new(), Vec::new());
         let (mut others, mut visible) = (Vec::new(), outer.place.visible);
-        for step in steps.iter().filter(|step| !step.substituted) {
+        for step in steps.iter().filter(|step| !step.context.substituted) {
             let (line, span) = (line_of(step), &step.statement.span);
             let output_is_used = pipelines.contains_key(&span.start) || *span != step.command.span;
             match slurm_only::reason(step) {
@@ -47,7 +47,7 @@ impl Rewriter<'_, '_> {
                 variables: step.named.clone(),
                 copies: outer.place.copies.clone(),
                 visible: self.chosen_gpus(step, line).unwrap_or(visible),
-                repeated: outer.place.repeated || step.repeated || step.in_function,
+                repeated: outer.place.repeated || step.context.repeated || step.context.in_function,
                 background: outer.place.background || step.statement.background,
             };
             if step.command.declares || step.args.is_empty() {
@@ -84,22 +84,18 @@ impl Rewriter<'_, '_> {
         for arg in launches.iter().flat_map(|(_, launch)| &launch.rest) {
             added.extend([&arg.text, " "]);
         }
-        dropped.extend(
-            slurm_only::rendezvous(script, &steps, self.for_gaudi(), &replaced, &added)
-                .into_iter()
-                .map(|index| (&steps[index], Reason::Rendezvous)),
-        );
+        let rendezvous = slurm_only::rendezvous(script, &steps, self.for_gaudi(), &replaced, &added);
+        dropped.extend(rendezvous.into_iter().map(|index| (&steps[index], Reason::Rendezvous)));
         for (step, reason) in &dropped {
             self.report(step, *reason, line_of(step), script);
             let span = pipelines.get(&step.statement.span.start).unwrap_or(&step.statement.span);
             edits.replace(span, no_op(script, span));
         }
-        for step in
-            others.into_iter().filter(|step| !edits.covers(step.statement.span.start)).collect::<Vec<_>>()
-        {
+        others.retain(|step| !edits.covers(step.statement.span.start));
+        for step in others {
             self.keep(step, line_of(step), &mut edits);
         }
-        for step in steps.iter().filter(|step| step.substituted) {
+        for step in steps.iter().filter(|step| step.context.substituted) {
             self.substitution(step, line_of(step), &pipelines, script, &mut edits);
         }
         let direct = direct::find(script, &steps, &edits, launches, self.allocation);
@@ -165,7 +161,6 @@ impl Rewriter<'_, '_> {
         (start..end, format!("{}{}{gap}", if timed { "time " } else { "" }, words.join(" ")))
     }
 
-    /// A command that stays as it is.
     fn keep(&mut self, step: &Step, line: usize, edits: &mut Edits) {
         self.check_kept(step, line);
         self.check_search_paths(step, line);
@@ -181,12 +176,8 @@ impl Rewriter<'_, '_> {
             }
             ("pip" | "pip3", Some("install")) if self.allocation.pods > 1 => {
                 let fix = "install into a folder on a volume with --target and export PYTHONPATH, or use an image that has the packages";
-                self.notes.warning(
-                    "on-launcher",
-                    line,
-                    "this installs on the launcher only, and the ranks run on the workers",
-                    fix,
-                );
+                let message = "this installs on the launcher only, and the ranks run on the workers";
+                self.notes.warning("on-launcher", line, message, fix);
             }
             ("" | "export" | "set" | "cd" | "echo" | "declare", _) => {}
             _ => self.first_kept = self.first_kept.or(Some(line)),
@@ -218,22 +209,14 @@ impl Rewriter<'_, '_> {
             (None, _) if step.name() != "srun" => {
                 if launch::starts_ranks(step) {
                     let message = format!("`{}` is not converted inside `$(...)`", step.name());
-                    self.notes.warning(
-                        "not-read",
-                        line,
-                        message,
-                        "run it as a separate command that writes to a file",
-                    );
+                    let fix = "run it as a separate command that writes to a file";
+                    self.notes.warning("not-read", line, message, fix);
                 }
                 return;
             }
             _ => {
-                self.notes.warning(
-                    "dropped",
-                    line,
-                    format!("`{}` is dropped, so its output is empty", step.name()),
-                    "set the value in another way",
-                );
+                let message = format!("`{}` is dropped, so its output is empty", step.name());
+                self.notes.warning("dropped", line, message, "set the value in another way");
                 return edits.replace(own, ":".into());
             }
         };

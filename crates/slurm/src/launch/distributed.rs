@@ -15,12 +15,8 @@ impl Launch {
             (Ranks::Single, Ranks::Single) => Ranks::Count(1),
             (Ranks::Single, copies) | (copies, _) => copies.clone(),
         };
-        let chosen = call
-            .value(&["gpu-ids"])
-            .and_then(Arg::known)
-            .and_then(list_length)
-            .or(place.visible)
-            .or(self.gpus);
+        let listed = call.value(&["gpu-ids"]).and_then(Arg::known).and_then(list_length);
+        let chosen = listed.or(place.visible).or(self.gpus);
         let here = allocation.cards_per_node().min(chosen.unwrap_or(u32::MAX)).max(1);
         let all_here = Ranks::Count(here);
         let per_node = |names: &[&str]| {
@@ -30,12 +26,8 @@ impl Launch {
         };
         let nodes = |names: &[&str]| {
             let value = call.value(names)?;
-            Some(
-                value
-                    .known()
-                    .and_then(|range| range.rsplit(':').next()?.parse().ok())
-                    .map_or_else(|| amount(value), |most: u32| Ranks::Count(most.min(allocation.nodes))),
-            )
+            let most = value.known().and_then(|range| range.rsplit(':').next()?.parse::<u32>().ok());
+            Some(most.map_or_else(|| amount(value), |most| Ranks::Count(most.min(allocation.nodes))))
         };
         let of_several =
             nodes(&["nnodes", "num-machines", "num-nodes"]).is_some_and(|nodes| nodes != Ranks::Count(1));
@@ -68,11 +60,8 @@ impl Launch {
                     per_node(&["nproc-per-node", "nproc"]).unwrap_or(Ranks::Count(1)),
                     nodes(&["nnodes"]).unwrap_or(copies),
                 );
-                (
-                    "torchrun",
-                    ranks,
-                    (call.tool == Tool::TorchLaunch && !call.has(&["use-env"])).then_some("--local-rank"),
-                )
+                let passes_rank = call.tool == Tool::TorchLaunch && !call.has(&["use-env"]);
+                ("torchrun", ranks, passes_rank.then_some("--local-rank"))
             }
         };
         self.report_options(call, name);
@@ -96,10 +85,8 @@ impl Launch {
             None => {}
         }
         if script.text.starts_with('$') && call.rest.get(1).is_some_and(|next| next.text.ends_with(".py")) {
-            return Parsed::Unsupported(
-                "the launcher's options are in a variable whose value is known only at run time",
-                USE_ONE_LAUNCHER,
-            );
+            let reason = "the launcher's options are in a variable whose value is known only at run time";
+            return Parsed::Unsupported(reason, USE_ONE_LAUNCHER);
         }
         let module = if call.has(&["m", "module"]) { "-m " } else { "" };
         let python = if call.has(&["no-python"]) { "" } else { "python3 " };

@@ -42,12 +42,8 @@ impl Launch {
         {
             self.ranks = Ranks::Count(allocation.cards.max(1));
         }
-        for value in call
-            .flags
-            .iter()
-            .filter(|flag| flag.name == if srun { "export" } else { "x" })
-            .flat_map(|flag| &flag.values)
-        {
+        let export = if srun { "export" } else { "x" };
+        for value in call.flags.iter().filter(|flag| flag.name == export).flat_map(|flag| &flag.values) {
             match value.known().filter(|_| srun) {
                 Some(list) => self
                     .variables

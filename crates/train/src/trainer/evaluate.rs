@@ -17,11 +17,8 @@ impl Session<'_> {
         let examples = self.data.test.labels.len().min(options.max_test_examples.unwrap_or(usize::MAX));
         let pad = self.schedule.short_batch != ShortBatch::Run;
         let mut totals = [0.0; 3];
-        for (pass, shard) in
-            schedule::test_shards(examples, options.test_batch_size, self.group.topology(), pad)
-                .into_iter()
-                .enumerate()
-        {
+        let shards = schedule::test_shards(examples, options.test_batch_size, self.group.topology(), pad);
+        for (pass, shard) in shards.into_iter().enumerate() {
             if pass > 0 {
                 self.agree_on_requests();
             }
