@@ -9,6 +9,7 @@ mod output;
 mod plan_text;
 mod port;
 mod report;
+mod script;
 mod studies;
 mod training;
 mod view;
@@ -33,7 +34,7 @@ fn main() -> ExitCode {
 fn run(CommandLine { request, logging }: CommandLine) -> Result<u8> {
     match request {
         Request::Train(train) => training::train(&train),
-        Request::Run(run) => training::run(&run),
+        Request::Run(run) => script::run(&run),
         Request::Check(request) => check(&request),
         Request::Manifest(request) => cluster::manifest(&request),
         Request::Lint(request) => lint::run(&request),

@@ -1,13 +1,13 @@
-//! `hpurun train` and `hpurun run`.
+//! `hpurun train`, and the launch that `hpurun run` shares with it.
 
 use std::sync::Arc;
 
 use hpurun_core::record::{self, Failure, RunRecord, Status};
-use hpurun_core::{DataSource, Finding, Result, counted};
+use hpurun_core::{DataSource, Result, counted};
 use hpurun_data::Progress;
 use hpurun_launch::{Outcome, Placement, Plan, Signals};
 use hpurun_node::Environment;
-use hpurun_request::{LogFormat, Run, RunFlags, Train};
+use hpurun_request::{LogFormat, RunFlags, Train};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::logging::{self, BARS};
@@ -33,35 +33,13 @@ pub fn train(request: &Train) -> Result<u8> {
     Ok(outcome.exit_code())
 }
 
-pub fn run(request: &Run) -> Result<u8> {
-    let (signals, environment) = (Signals::install()?, Environment::current());
-    let plan = Plan::of_run(request, &environment)?;
-    if request.run.plan {
-        return print_plan(&plan, request.run.json, &environment);
-    }
-    let outcome = launch(&plan, &request.run, &signals)?;
-    let record = &outcome.record;
-    if plan.placement.is_first() {
-        if record.emulated {
-            tracing::info!("this was a rehearsal on the emulator: no speed here is a Gaudi's");
-        }
-        // The finding that failed the run has been shown as its error.
-        let cause = record.failure.as_ref().map_or("", |failure| &failure.error.message);
-        record.findings.iter().filter(|finding| !cause.ends_with(&finding.message)).for_each(Finding::log);
-        if request.run.json {
-            output::json(record)?;
-        }
-    }
-    Ok(outcome.exit_code())
-}
-
 /// Runs a plan with its progress on stderr, and explains a failure.
-fn launch(plan: &Plan, flags: &RunFlags, signals: &Signals) -> Result<Outcome> {
+pub fn launch(plan: &Plan, flags: &RunFlags, signals: &Signals) -> Result<Outcome> {
     let view = Arc::new(View::new(plan, flags.json));
     let outcome = hpurun_launch::launch(plan, &flags.folder, signals, view.clone());
     view.clear();
     let outcome = outcome?;
-    let Outcome { record, folder, is_recorded } = &outcome;
+    let Outcome { record, folder, is_recorded, .. } = &outcome;
     if let Some(failure) = &record.failure {
         // A single rank's last output is right above.
         if failure.rank.is_none() || record.world_size > 1 {

@@ -2,14 +2,19 @@
 
 use std::io::{self, Write};
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
 
-use hpurun_core::engine::{Event, Step};
+use hpurun_core::engine::{Event, Step, StepOf};
 use hpurun_launch::{Observer, Plan, RankPlan, Stream};
 use hpurun_request::LogFormat;
 use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::logging::{self, BARS};
+
+/// Between two lines of a script's progress.
+const PROGRESS_INTERVAL: Duration = Duration::from_secs(30);
 
 pub struct View {
     ranks: String,
@@ -21,12 +26,24 @@ pub struct View {
     /// The last epoch, for `train`.
     epochs: Option<u32>,
     progress: Mutex<Progress>,
+    /// For stdout and stderr, whether the script has left a line unfinished, as a progress bar of its own does.
+    is_mid_line: [AtomicBool; 2],
 }
 
 #[derive(Default)]
 struct Progress {
     steps_per_epoch: u64,
     bar: Option<ProgressBar>,
+    shown_at: Option<Instant>,
+}
+
+/// Such as ": loss 0.1234, 512 examples/s". `speeds` are in examples and in steps.
+pub fn figures(loss: Option<f64>, speeds: (Option<f64>, Option<f64>), emulated: bool) -> String {
+    let label = if emulated { " (emulated)" } else { "" };
+    let speed = speeds.0.map(|it| (it, "examples")).or(speeds.1.map(|it| (it, "steps")));
+    let speed = speed.map(|(speed, unit)| format!("{} {unit}/s{label}", hpurun_report::figure(speed)));
+    let known: Vec<_> = loss.map(|loss| format!("loss {loss:.4}")).into_iter().chain(speed).collect();
+    if known.is_empty() { String::new() } else { format!(": {}", known.join(", ")) }
 }
 
 impl View {
@@ -40,6 +57,7 @@ impl View {
             passes_stdout: plan.job.training().is_none() && !prints_json,
             epochs: plan.job.training().map(|options| options.epochs),
             progress: Mutex::default(),
+            is_mid_line: Default::default(),
         }
     }
 
@@ -53,9 +71,29 @@ impl View {
         }
     }
 
-    fn step(&self, step: &Step) {
+    /// A whole line now and then, since a bar would fight the script's own output for the terminal.
+    fn script_step(&self, &Step { step, loss, .. }: &Step, speeds: (Option<f64>, Option<f64>)) {
         let mut progress = self.progress();
-        let Step { epoch, epoch_step, loss, images_per_second, .. } = *step;
+        let is_due = progress.shown_at.is_none_or(|at| at.elapsed() >= PROGRESS_INTERVAL)
+            && !self.is_mid_line.iter().any(|it| it.load(Ordering::Relaxed));
+        if is_due || logging::format() == LogFormat::Json {
+            progress.shown_at = Some(Instant::now());
+            let (examples_per_second, emulated, text) =
+                (speeds.0, self.emulated, figures(loss, speeds, self.emulated));
+            tracing::info!(event = "step", step, loss, examples_per_second, emulated, "step {step}{text}");
+        }
+    }
+
+    fn step(&self, step: &Step) {
+        let (epoch, epoch_step, images_per_second) = match step.of {
+            StepOf::BuiltIn { epoch, epoch_step, images_per_second } => {
+                (epoch, epoch_step, images_per_second)
+            }
+            StepOf::Script { examples_per_second, steps_per_second, .. } => {
+                return self.script_step(step, (examples_per_second, steps_per_second));
+            }
+        };
+        let (mut progress, loss) = (self.progress(), step.loss.unwrap_or(f64::NAN));
         let (epochs, steps, emulated) =
             (self.epochs.unwrap_or(epoch), progress.steps_per_epoch, self.emulated);
         let label = if emulated { " (emulated)" } else { "" };
@@ -133,11 +171,13 @@ impl Observer for View {
             }
             Event::Note { message } => tracing::info!("{message}"),
             Event::Warning(warning) => tracing::warn!(fix = warning.fix, "{warning}"),
+            Event::Finding(finding) => finding.log(),
             Event::Finished(_) | Event::Failed(_) => {}
         }
     }
 
     fn output(&self, stream: Stream, bytes: &[u8]) -> io::Result<()> {
+        self.is_mid_line[stream as usize - 1].store(!bytes.ends_with(b"\n"), Ordering::Relaxed);
         if stream == Stream::Stdout && self.passes_stdout {
             let mut stdout = io::stdout().lock();
             return stdout.write_all(bytes).and_then(|()| stdout.flush());

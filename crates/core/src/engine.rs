@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Device, Error, Mode, Topology, TrainOptions};
+use crate::{Device, Error, Finding, Mode, Topology, TrainOptions};
 
 /// The one libtorch that `hpurun-tch` builds against and runs with.
 pub const LIBTORCH_VERSION: &str = "2.6.0";
@@ -62,7 +62,8 @@ pub struct Assignment {
     pub python: Option<PathBuf>,
 }
 
-/// What an engine reports. All ranks send the last two; only rank 0 sends the others.
+/// What an engine reports, and what the head makes of a probe's messages. Of an engine's ranks, all send the last
+/// two, and only rank 0 sends the others.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "event", rename_all = "snake_case")]
 pub enum Event {
@@ -76,6 +77,8 @@ pub enum Event {
     Note { message: String },
     /// Something went wrong that training survives.
     Warning(Error),
+    /// Something is wrong with a script's training.
+    Finding(Finding),
     /// The rank is ending in good order.
     Finished(Finished),
     /// The rank is ending with an error.
@@ -101,19 +104,44 @@ pub struct Started {
 /// A line of `metrics.jsonl` for a logging step.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Step {
-    /// From 1.
-    pub epoch: u32,
-    /// Steps done since the run began.
+    /// Steps done since the run began; for a script, since the attempt began.
     pub step: u64,
-    /// Steps done in this epoch.
-    pub epoch_step: u64,
-    /// The mean loss of this step's examples on all ranks.
-    pub loss: f64,
-    pub learning_rate: f64,
-    /// Over all ranks since warm-up ended.
-    pub images_per_second: Option<f64>,
-    /// Time spent training since the run began, warm-up included.
+    /// The mean over the ranks. `None` if it is unknown or not finite.
+    pub loss: Option<f64>,
+    pub learning_rate: Option<f64>,
+    /// Time spent training, warm-up included.
     pub train_seconds: f64,
+    #[serde(flatten)]
+    pub of: StepOf,
+}
+
+/// Speeds are over all ranks, since the warm-up ended.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum StepOf {
+    BuiltIn {
+        /// From 1.
+        epoch: u32,
+        /// Steps done in this epoch.
+        epoch_step: u64,
+        images_per_second: Option<f64>,
+    },
+    Script {
+        /// How many ranks the loss is the mean of.
+        ranks: u32,
+        steps_per_second: Option<f64>,
+        examples_per_second: Option<f64>,
+        data_share: Option<f64>,
+        device_peak_bytes: Option<u64>,
+    },
+}
+
+impl Step {
+    pub fn examples_per_second(&self) -> Option<f64> {
+        let (StepOf::BuiltIn { images_per_second: speed, .. }
+        | StepOf::Script { examples_per_second: speed, .. }) = self.of;
+        speed
+    }
 }
 
 /// A line of `metrics.jsonl` for a pass over the test set.

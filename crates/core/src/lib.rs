@@ -1,12 +1,14 @@
 //! What all of hpurun shares: errors, findings, times, variables, and the data that its programs exchange and store.
 //! This crate knows no other part of hpurun.
 
+mod cause;
 mod choices;
 mod duration;
 pub mod engine;
 mod error;
 pub mod files;
 mod finding;
+pub mod progress;
 pub mod record;
 pub mod secrets;
 pub mod signals;
@@ -16,6 +18,7 @@ pub mod trace;
 mod training;
 pub mod variables;
 
+pub use cause::Cause;
 pub use choices::{Dataset, Device, EngineKind, Mode, Model, Precision, Scaling, Target};
 pub use duration::{parse_duration, parse_time_limit};
 pub use error::{Error, ErrorKind, Result};

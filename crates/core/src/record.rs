@@ -2,11 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::engine::Timing;
 use crate::files::{self, Unreadable};
-use crate::{Dataset, Device, EngineKind, Error, Finding, Mode, Model, Precision, secrets};
+use crate::progress::Progress;
+use crate::{Cause, Dataset, Device, EngineKind, Error, ErrorKind, Finding, Mode, Model, Precision, secrets};
 
 /// The version of the run folder and of `result.json`.
 pub const FORMAT: u32 = 1;
@@ -96,18 +97,40 @@ pub struct RunRecord {
     /// The digest of the scripts that the command of `run` names.
     pub script_sha256: Option<String>,
     /// The fields of `train`.
-    #[serde(flatten)]
+    #[serde(flatten, deserialize_with = "training_if_present")]
     pub training: Option<Training>,
+    /// The fields of `run`.
+    #[serde(flatten)]
+    pub progress: Option<Progress>,
     /// The first failure.
     pub failure: Option<Failure>,
     pub ranks: Vec<RankRecord>,
     /// Each card that hl-smi reported on.
     pub cards: Vec<CardUse>,
-    /// What a rehearsal on the emulator found.
+    /// What the probe and the emulator found.
     pub findings: Vec<Finding>,
 }
 
+/// Leaves the fields in place, since [`Progress`] has some of the same names.
+fn training_if_present<'de, D: Deserializer<'de>>(fields: D) -> Result<Option<Training>, D::Error> {
+    Ok(serde_json::from_value(serde_json::Map::deserialize(fields)?.into()).ok())
+}
+
 impl RunRecord {
+    /// Of a built-in model or of a script.
+    pub fn steps(&self) -> Option<u64> {
+        self.training
+            .as_ref()
+            .map(|training| training.steps)
+            .or(self.progress.as_ref().and_then(|it| it.steps))
+    }
+
+    /// Over all ranks, of a built-in model or of a script.
+    pub fn examples_per_second(&self) -> Option<f64> {
+        let of_script = self.progress.as_ref().and_then(|progress| progress.examples_per_second);
+        self.training.as_ref().and_then(|training| training.images_per_second).or(of_script)
+    }
+
     /// Reads a record of any format up to [`FORMAT`].
     pub fn read(path: &Path) -> Result<Self, Unreadable> {
         let record: Self = files::read_json(path, FORMAT)?;
@@ -154,7 +177,9 @@ pub struct Training {
 pub struct Failure {
     /// The rank, unless the launch itself failed.
     pub rank: Option<u32>,
-    /// The cause and the fix.
+    #[serde(default)]
+    pub cause: Cause,
+    /// The message and the fix.
     #[serde(flatten)]
     pub error: Error,
     /// The end of the rank's log.
@@ -166,6 +191,13 @@ pub struct Failure {
 }
 
 impl Failure {
+    /// One that happens now, to no rank in particular.
+    pub fn new(cause: Cause, error: Error) -> Self {
+        let cause = if error.kind == ErrorKind::Usage { Cause::Usage } else { cause };
+        let at = std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64();
+        Self { rank: None, cause, error, log_tail: String::new(), follows_another: false, at }
+    }
+
     /// Without the secrets that its texts may quote.
     #[must_use]
     pub fn masked(self) -> Self {

@@ -11,19 +11,27 @@ pub const STEPS: u64 = 10;
 /// A prime, so that no row or channel of a tensor falls into one sum.
 const SUMS: usize = 251;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Trace {
     pub format: u32,
-    /// The digest of the weights before the first step.
+    /// Of a built-in model: the digest of the weights before the first step.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
     pub initial_weights_sha256: String,
-    /// The digest of the traced steps' images and labels.
+    /// Of a built-in model: the digest of the traced steps' images and labels.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
     pub batches_sha256: String,
+    /// Of a script: each parameter before its first step. Two machines may round these differently.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub initial_weights: Vec<(String, Option<Sketch>)>,
+    /// Of a script: the kinds of device that its parameters were on, as PyTorch names them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub devices: Vec<String>,
     pub steps: Vec<TracedStep>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct TracedStep {
-    /// `None` if it is not finite.
+    /// `None` if it is unknown or not finite.
     pub loss: Option<f64>,
     /// Each parameter, from the input to the output.
     pub layers: Vec<TracedLayer>,
@@ -34,7 +42,8 @@ pub struct TracedStep {
 pub struct TracedLayer {
     /// As in a PyTorch state dict.
     pub name: String,
-    /// Its gradient for this step's batch, at the initial weights. `None` if any of it is not finite.
+    /// Its gradient for this step's batch; for a built-in model, at the initial weights. `None` if any of it is not
+    /// finite.
     pub gradient: Option<Sketch>,
     /// How far it has moved since before the first step. `None` if any of it is not finite.
     pub weight_change: Option<Sketch>,

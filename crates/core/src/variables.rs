@@ -2,6 +2,8 @@
 
 /// An engine's work, as JSON.
 pub const ASSIGNMENT: &str = "HPURUN_ASSIGNMENT";
+/// For the script: 1, and one more for each retry.
+pub const ATTEMPT: &str = "HPURUN_ATTEMPT";
 /// The folder for data sets and the compiled emulator.
 pub const CACHE: &str = "HPURUN_CACHE";
 /// Lets an hpurun inside a rank tell the thread count that hpurun chose from one that the user set.

@@ -1,7 +1,7 @@
 //! Why a rank died, from how it ended and what it last printed. A cause is named only on evidence.
 
-use hpurun_core::record::Failure;
-use hpurun_core::{Device, Error, Mode};
+use hpurun_core::record::{Failure, RankRecord};
+use hpurun_core::{Cause, Device, Error, Mode};
 use hpurun_node::gaudi::PUBLISHED_HUGE_PAGES_MIB;
 use signal_hook::consts::{SIGABRT, SIGBUS, SIGKILL};
 
@@ -20,39 +20,60 @@ const LOST_PEER: [&str; 5] = [
     "DistNetworkError",
 ];
 
-/// Text in the log, what it means, and what to do.
-const KNOWN_FAILURES: [(&str, &str, &str); 7] = [
+const TRACEBACK: &str = "Traceback (most recent call last)";
+
+/// A cause, its text in the log, what that means, and what to do.
+const KNOWN_FAILURES: [(Cause, &str, &str, &str); 9] = [
     (
+        Cause::CardFault,
         "Synapse detected a device critical error",
         "its card had a critical error",
         "run again, with --resume before any script to keep the run folder; if it happens again on this node, tell the site's support and avoid the node",
     ),
     (
+        Cause::NoCard,
         "Device acquire failed. No devices found",
         "it found no card",
         "request habana.ai/gaudi in the Pod's limits, and run `hpurun check`",
     ),
     (
+        Cause::CardBusy,
         "Device acquire failed",
         "it could not acquire its card, which another process may hold",
         "run `hpurun check` to find a busy card; only one process can use a card, so child processes must not touch the HPU",
     ),
     (
+        Cause::OutOfMemory,
         "workspace Allocation of size",
         "its card ran out of memory for a graph's workspace, which a Gaudi needs on top of the tensors",
         "lower the batch size or use bfloat16; in lazy mode, call mark_step() more often, which makes graphs smaller",
     ),
     (
+        Cause::OutOfMemory,
         "PT_DEVMEM Allocation failed",
         "its card ran out of memory for tensors",
         "lower the batch size, or use bfloat16 or activation checkpointing",
     ),
     (
+        Cause::OutOfMemory,
+        "CUDA out of memory",
+        "its GPU ran out of memory",
+        "lower the batch size, or use bfloat16 or activation checkpointing",
+    ),
+    (
+        Cause::OutOfMemory,
+        "DefaultCPUAllocator: can't allocate memory",
+        "it asked for more memory than the host has",
+        "look for a tensor that is too large in the traceback, or use a smaller batch",
+    ),
+    (
+        Cause::SharedMemory,
         "insufficient shared memory",
         "its DataLoader workers ran out of /dev/shm",
         "mount `emptyDir: {medium: Memory}` at /dev/shm, or use fewer workers",
     ),
     (
+        Cause::NoBridge,
         "No module named 'habana_frameworks'",
         "its Python has no Gaudi bridge",
         "use Intel's Gaudi image, or add --emulate-hpu to rehearse without a card",
@@ -76,42 +97,54 @@ pub fn failure(exit: &Exit, plan: Option<&RankPlan>, reported: Option<Error>, lo
     };
     let who = format!("rank {} on {}", record.rank, record.node);
     let log_tail = tail(&log.all);
-    let cause = cause(exit, plan, log);
-    let follows_another = cause.is_none() && LOST_PEER.iter().any(|text| log_tail.contains(text));
-    let error = match (cause, reported) {
-        (Some((cause, fix)), _) => Error::failed(format!("{who} {ending}: {cause}")).fix(fix),
+    let known = known_cause(exit, plan, log);
+    let follows_another = known.is_none() && LOST_PEER.iter().any(|text| log_tail.contains(text));
+    let has_exception = reported.is_some() || (record.exit_code == Some(1) && log.all.contains(TRACEBACK));
+    let cause = match &known {
+        Some((cause, ..)) => *cause,
+        None if follows_another => Cause::LostRank,
+        None if has_exception => Cause::Exception,
+        None if signal(record).is_some() => Cause::Signal,
+        None => Cause::ExitCode,
+    };
+    let error = match (known, reported) {
+        (Some((_, why, fix)), _) => Error::failed(format!("{who} {ending}: {why}")).fix(fix),
         (None, Some(error)) if plan.is_some_and(|plan| plan.topology.world_size == 1) => error,
         (None, Some(error)) => Error { message: format!("{who}: {error}"), ..error },
         (None, None) => Error::failed(format!("{who} {ending}")),
     };
-    Failure { rank: Some(record.rank), error, log_tail, follows_another, at: exit.at }
+    Failure { rank: Some(record.rank), log_tail, follows_another, at: exit.at, ..Failure::new(cause, error) }
 }
 
-fn cause(exit: &Exit, plan: Option<&RankPlan>, end: &LogEnd) -> Option<(String, String)> {
-    let (record, log) = (&exit.record, end.all.as_str());
-    // A shell around the real program turns its signal into a code.
-    let signal = record.signal.or(record.exit_code.filter(|&code| code > 128).map(|code| code - 128));
+/// A shell around the real program turns its signal into a code.
+fn signal(record: &RankRecord) -> Option<i32> {
+    record.signal.or(record.exit_code.filter(|code| (129..=192).contains(code)).map(|code| code - 128))
+}
+
+fn known_cause(exit: &Exit, plan: Option<&RankPlan>, end: &LogEnd) -> Option<(Cause, String, String)> {
+    let (record, log, signal) = (&exit.record, end.all.as_str(), signal(&exit.record));
     if exit.out_of_memory && (signal == Some(SIGKILL) || log.contains("killed by signal: Killed")) {
         let limit = record
             .memory_limit_bytes
             .map_or(String::new(), |bytes| format!(" (its limit is {} MiB)", bytes >> 20));
         return Some((
+            Cause::OutOfMemory,
             format!("the container ran out of memory{limit}"),
             "raise resources.limits.memory, or use a smaller batch or fewer DataLoader workers".into(),
         ));
     }
     // If Python's own exception ended it, what it survived earlier is no cause.
-    let exception =
-        [&end.stderr, log].into_iter().find_map(|text| text.rsplit_once("Traceback (most recent call last)"));
+    let exception = [&end.stderr, log].into_iter().find_map(|text| text.rsplit_once(TRACEBACK));
     let ending = exception.filter(|_| signal.is_none()).map_or(log, |(_, exception)| exception);
-    if let Some((_, cause, fix)) = KNOWN_FAILURES.iter().find(|(text, ..)| ending.contains(text)) {
-        return Some(((*cause).into(), (*fix).into()));
+    if let Some(&(cause, _, why, fix)) = KNOWN_FAILURES.iter().find(|(_, text, ..)| ending.contains(text)) {
+        return Some((cause, why.into(), fix.into()));
     }
     let on_hpu = plan.is_some_and(|plan| plan.device == Device::Hpu);
     if (signal == Some(SIGABRT) && log.contains("terminate called without an active exception"))
         || (signal == Some(SIGBUS) && on_hpu)
     {
         return Some((
+            Cause::HugePages,
             "on a Gaudi, this usually means that the Pod has too few huge pages".into(),
             format!(
                 "put `hugepages-2Mi: {PUBLISHED_HUGE_PAGES_MIB}Mi` under resources.limits; `hpurun check` shows the current limit"
@@ -120,15 +153,18 @@ fn cause(exit: &Exit, plan: Option<&RankPlan>, end: &LogEnd) -> Option<(String, 
     }
     let last = log.lines().rfind(|line| line.contains("Error")).unwrap_or_default();
     match plan?.mode? {
-        Mode::Lazy if last.contains("hpu_backend") => {
-            Some(("hpu_backend does not exist in lazy mode".into(), "run it with --mode compile".into()))
-        }
+        Mode::Lazy if last.contains("hpu_backend") => Some((
+            Cause::WrongMode,
+            "hpu_backend does not exist in lazy mode".into(),
+            "run it with --mode compile".into(),
+        )),
         Mode::Eager | Mode::Compile
             if ["hpu.graphs", "hpu_graph", "HPUGraph", "'graphs'", "ModuleCacher"]
                 .iter()
                 .any(|name| last.contains(name)) =>
         {
             Some((
+                Cause::WrongMode,
                 "HPU graphs exist only in lazy mode, and the mode is eager".into(),
                 "run it with --mode lazy".into(),
             ))

@@ -58,6 +58,14 @@ pub(crate) fn random_word() -> Result<String> {
     Ok(hex::encode(bytes))
 }
 
+/// When a run folder or a study's folder was first taken, in seconds since 1970. Its lock files are never written to.
+pub(crate) fn claimed_at(folder: &Path) -> f64 {
+    let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
+    let locks = entries.filter(|entry| entry.path().extension().is_some_and(|it| it == "lock"));
+    let made = locks.filter_map(|lock| lock.metadata().ok()?.modified().ok()).min();
+    made.and_then(|time| time.duration_since(std::time::UNIX_EPOCH).ok()).unwrap_or_default().as_secs_f64()
+}
+
 /// Tries a write until it works, or until [`WRITE_TIMEOUT`] has passed.
 pub(crate) fn with_retries<T>(mut write: impl FnMut() -> Result<T>) -> Result<T> {
     let deadline = Instant::now() + WRITE_TIMEOUT;

@@ -4,6 +4,9 @@ mod connections;
 mod console;
 mod rank_log;
 mod recorder;
+mod script_log;
+mod slow_rank;
+mod stall;
 mod starting;
 mod training_log;
 mod watch;
@@ -12,9 +15,9 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, mpsc};
 
-use hpurun_core::Result;
 use hpurun_core::engine::Event;
-use hpurun_core::record::{RunRecord, Status};
+use hpurun_core::record::{Failure, RunRecord, Status};
+use hpurun_core::{Cause, Result};
 use hpurun_node::Environment;
 use hpurun_request::FolderFlags;
 
@@ -48,6 +51,8 @@ pub struct Outcome {
     pub folder: PathBuf,
     /// Whether `result.json` holds this record.
     pub is_recorded: bool,
+    /// Whether someone asked hpurun to stop.
+    pub was_signalled: bool,
 }
 
 impl Outcome {
@@ -83,13 +88,22 @@ pub fn launch(
     }
     let folder = Arc::new(RunFolder::claim(request, &job.command, placement, job.grace, &environment)?);
 
+    let study = job.script.as_ref().and_then(|script| script.study_folder.as_deref());
+    let restore = || study.map_or(Ok(()), |study| hpurun_probe::kept::restore(study, &folder.path));
+    // A run that was killed may have left the user's files there.
+    restore()?;
+
     let (notify, notices) = mpsc::channel();
     let on_signal = notify.clone();
     signals.send_to(Some(Box::new(move |signal| drop(on_signal.send(Notice::Signal(signal))))));
-    let Ending { mut record, was_refused } =
+    let Ending { mut record, was_refused, was_signalled } =
         Watch::new(plan, &environment, Arc::clone(&folder), observer, notify).run(&notices);
     process::kill_descendants(&signals.inherited);
     process::reap();
+    if let Err(error) = restore() {
+        record.failure = Some(Failure::new(Cause::Launch, error));
+        (record.status, record.exit_code) = (Status::Failed, Some(1));
+    }
 
     let is_withdrawn = was_refused && folder.attempt > 1;
     let all_ended = match is_withdrawn {
@@ -106,5 +120,6 @@ pub fn launch(
         }
     }
     signals.send_to(None);
-    Ok(Outcome { record, folder: folder.path.clone(), is_recorded: all_ended.is_ok() && !is_withdrawn })
+    let is_recorded = all_ended.is_ok() && !is_withdrawn;
+    Ok(Outcome { record, folder: folder.path.clone(), is_recorded, was_signalled })
 }

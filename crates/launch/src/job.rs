@@ -37,12 +37,32 @@ pub struct Emulation {
     pub cards: Option<u32>,
 }
 
+/// How `run` watches and retries a script. The flags of the same names describe most of these.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct ScriptOptions {
+    /// Whether the probe measures its steps.
+    pub measure: bool,
+    pub steps: Option<u64>,
+    pub stall_limit: Option<Duration>,
+    pub profile: bool,
+    pub on_retry: Vec<String>,
+    /// How often this hpurun has restarted the ranks.
+    pub restart_count: u32,
+    pub max_restarts: u32,
+    pub preempt_at: Option<u64>,
+    pub study_folder: Option<PathBuf>,
+    pub trace_seed: Option<u64>,
+    pub rounding_noise: bool,
+}
+
 /// What the user asked for. What depends on the node is settled in each [`crate::RankPlan`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Job {
     /// The hpurun command, for the run folder.
     pub command: String,
     pub work: Work,
+    /// Set for `run`.
+    pub script: Option<ScriptOptions>,
     /// `None` takes what the node has.
     pub device: Option<Device>,
     /// Whether that choice may fall on CUDA.
@@ -72,6 +92,7 @@ impl Job {
         Self {
             command: command.to_owned(),
             work,
+            script: None,
             device: None,
             allow_cuda: true,
             mode: None,
@@ -99,6 +120,17 @@ impl Job {
         let uses_cards = self.emulation.is_none() && self.device.is_none_or(|device| device == Device::Hpu);
         let timeout = RESET_TIMEOUT.min(self.time_limit.unwrap_or(Duration::MAX));
         verdicts::wait_for_cards(&Root::from_environment(), if uses_cards { timeout } else { Duration::ZERO })
+    }
+
+    /// Tells one version of a script from another.
+    pub fn script_digest(&self) -> Option<String> {
+        crate::script::digest(&self.work)
+    }
+
+    /// The program and its arguments in this attempt.
+    pub(crate) fn command_line_of(&self, attempt: u32) -> Vec<OsString> {
+        let added = self.script.iter().filter(|_| attempt > 1).flat_map(|script| &script.on_retry);
+        self.command_line().into_iter().chain(added.map(OsString::from)).collect()
     }
 
     /// The program and its arguments.

@@ -28,7 +28,7 @@ pub use crate::mpirun::Mpirun;
 pub use children::Children;
 pub use folder::{DEFAULT_PARENT, StudyFolder, check_resume, new_folders};
 pub use head::{Observer, Outcome, launch};
-pub use job::{Emulation, Job, Work};
+pub use job::{Emulation, Job, ScriptOptions, Work};
 pub use plan::{Placement, Plan};
 pub use rank::{RankPlan, Variable, choose_device};
 pub use signals::Signals;

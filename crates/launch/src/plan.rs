@@ -92,6 +92,11 @@ impl Placement {
         }
     }
 
+    /// How many ranks this hpurun starts, on any node.
+    pub(crate) fn started_ranks(&self) -> usize {
+        if matches!(self, Self::Rank(_)) { 1 } else { self.world_size() as usize }
+    }
+
     /// The ranks on this node that this hpurun starts.
     pub fn own_ranks(&self) -> Vec<Topology> {
         match self {
@@ -146,6 +151,8 @@ impl Placement {
             port: free_port,
             interface: None,
             id: id.to_owned(),
+            attempt: 1,
+            first_start: 0.0,
             out: out.to_owned(),
         };
         match self {

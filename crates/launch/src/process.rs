@@ -114,6 +114,20 @@ pub fn send_signal(pid: i32, signal: i32) {
     unsafe { libc::kill(pid, signal) };
 }
 
+/// Signals a process's main thread, but only if it has a handler, without which it would die.
+pub fn signal_main_thread(pid: i32, signal: i32) -> bool {
+    let caught = status(&pid.to_string(), "SigCgt:").and_then(|mask| u64::from_str_radix(&mask, 16).ok());
+    let has_handler = caught.is_some_and(|mask| (mask >> (signal - 1)) & 1 == 1);
+    // SAFETY: `tgkill` takes only numbers.
+    has_handler && unsafe { libc::syscall(libc::SYS_tgkill, pid, pid, signal) } == 0
+}
+
+/// `RANK`, as a process had it when it started.
+pub fn rank_variable(pid: i32) -> Option<u32> {
+    let variables = std::fs::read(format!("/proc/{pid}/environ")).ok()?;
+    String::from_utf8_lossy(&variables).split('\0').find_map(|it| it.strip_prefix("RANK=")?.parse().ok())
+}
+
 /// How a child is started.
 #[derive(Default)]
 pub struct Detached {
@@ -186,7 +200,11 @@ pub fn wait_for(child: Pid) -> io::Result<Ended> {
 
 /// A line of this process's `/proc/self/status`, without its name.
 pub fn own_status(name: &str) -> Option<String> {
-    let status = std::fs::read_to_string("/proc/self/status").ok()?;
+    status("self", name)
+}
+
+fn status(process: &str, name: &str) -> Option<String> {
+    let status = std::fs::read_to_string(format!("/proc/{process}/status")).ok()?;
     status.lines().find_map(|line| Some(line.strip_prefix(name)?.split_whitespace().next()?.to_owned()))
 }
 

@@ -37,6 +37,9 @@ pub struct Place {
     pub interface: Option<String>,
     /// Names this attempt.
     pub id: String,
+    pub attempt: u32,
+    /// When the first attempt began, or the study that the run is part of, in seconds since 1970.
+    pub first_start: f64,
     pub out: PathBuf,
 }
 
@@ -186,13 +189,14 @@ impl PlanBuilder<'_> {
         if self.place.foreign && self.environment.get("TORCHELASTIC_RUN_ID").is_some() {
             return;
         }
+        let script = self.job.script.clone().unwrap_or_default();
         let mut rest = vec![
             ("ROLE_NAME", "default".to_owned()),
             ("ROLE_RANK", topology.rank.to_string()),
             ("ROLE_WORLD_SIZE", topology.world_size.to_string()),
             ("TORCHELASTIC_RUN_ID", id.clone()),
-            ("TORCHELASTIC_RESTART_COUNT", "0".to_owned()),
-            ("TORCHELASTIC_MAX_RESTARTS", "0".to_owned()),
+            ("TORCHELASTIC_RESTART_COUNT", script.restart_count.to_string()),
+            ("TORCHELASTIC_MAX_RESTARTS", script.max_restarts.to_string()),
             ("TORCHELASTIC_USE_AGENT_STORE", "False".to_owned()),
         ];
         if let Some((index, nodes)) = node {
@@ -266,6 +270,7 @@ impl PlanBuilder<'_> {
 
     fn runtime_variables(&mut self) {
         self.set(variables::RUN_DIR, self.place.out.display(), "the run folder");
+        self.set(variables::ATTEMPT, self.place.attempt, "1, and one more for each retry in this run folder");
         self.default("PYTHONUNBUFFERED", 1, "so that a crash loses no output");
         match (&self.job.work, &self.job.interpreter) {
             (Work::Train { .. }, Some(python)) => {

@@ -1,6 +1,8 @@
 //! The parent of one rank: it prepares the rank, relays its output and signals, and leaves nothing running.
 
+mod activity;
 mod output;
+mod probe;
 mod sampling;
 
 use std::collections::BTreeMap;
@@ -9,7 +11,7 @@ use std::net::{TcpListener, TcpStream};
 use std::os::fd::AsRawFd;
 use std::os::unix::process::ExitStatusExt;
 use std::process::Command;
-use std::sync::atomic::{AtomicBool, AtomicI32, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -24,6 +26,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::getpid;
 use signal_hook::consts::{SIGINT, SIGQUIT};
 
+use self::probe::{Probe, Reporters};
 use self::sampling::Sampler;
 use crate::launcher::Family;
 use crate::process::{self, Detached};
@@ -46,6 +49,9 @@ struct Shared {
     killed: AtomicBool,
     /// By [`Stream`].
     closed: [AtomicBool; 3],
+    /// What the rank has printed.
+    output_bytes: AtomicU64,
+    reporters: Reporters,
 }
 
 /// Serves the head that started this process, until it hangs up.
@@ -122,7 +128,12 @@ fn take_orders(mut connection: TcpStream, shared: Arc<Shared>) -> mpsc::Receiver
             match order {
                 Order::Signal(signal) => drop(started.send(signal)),
                 Order::Close(stream) => shared.closed[stream as usize].store(true, SeqCst),
-                Order::Kill => kill_all(&shared),
+                // A script that is the child itself can exit with 0. A shell around it would go on to its next line.
+                Order::Finish if shared.reporters.is_waiting(shared.child.load(SeqCst)) => {
+                    shared.killed.store(true, SeqCst);
+                    shared.reporters.release("exit");
+                }
+                Order::Finish | Order::Kill => kill_all(&shared),
                 Order::Prepare(_) | Order::Start(_) => drop(sender.send(order)),
             }
         }
@@ -140,6 +151,7 @@ fn pass_on(signal: i32, shared: &Shared) {
     process::send_signal(if [SIGINT, SIGQUIT].contains(&signal) { -child } else { child }, signal);
     if stops {
         process::continue_descendants();
+        shared.reporters.release("continue");
     }
 }
 
@@ -149,6 +161,8 @@ struct Rank {
     command: Command,
     is_engine: bool,
     emulator_state: Option<std::path::PathBuf>,
+    probe: Option<Probe>,
+    stall_limit: Option<Duration>,
 }
 
 impl Rank {
@@ -161,9 +175,9 @@ impl Rank {
                 .fix("mount it at the same path on the launcher and the workers")
         })?;
         let node = job.probe_node();
-        let plan = RankPlan::new(&job, &place, &node, &environment)?;
+        let mut plan = RankPlan::new(&job, &place, &node, &environment)?;
 
-        let line = job.command_line();
+        let line = job.command_line_of(place.attempt);
         let mut command = Command::new(&line[0]);
         command.args(&line[1..]).envs(environment.iter());
         for variable in &plan.variables {
@@ -178,14 +192,18 @@ impl Rank {
         if plan.device == hpurun_core::Device::Hpu {
             fs_err::create_dir_all(environment.scratch_folder())?;
         }
+        let probe = Probe::prepare(&job, &place, &mut plan, &environment)?;
+        let mut folders: Vec<_> = probe.iter().map(|probe| probe.folder().to_owned()).collect();
         if let (Some(_), Some(python)) = (&job.emulation, &job.python) {
-            let emulator = hpurun_emulator::install(&python.path, &environment.cache_folder())?;
-            let listed = environment.get("PYTHONPATH").into_iter().flat_map(std::env::split_paths);
-            let path = std::env::join_paths([emulator].into_iter().chain(listed));
-            command.env(
-                "PYTHONPATH",
-                path.map_err(|error| Error::usage(format!("HPURUN_CACHE is unusable: {error}")))?,
+            folders.push(hpurun_emulator::install(&python.path, &environment.cache_folder())?);
+        }
+        if !folders.is_empty() {
+            let listed = environment.raw("PYTHONPATH").filter(|path| !path.is_empty());
+            let path = std::env::join_paths(
+                folders.into_iter().chain(listed.into_iter().flat_map(std::env::split_paths)),
             );
+            let unusable = |error| Error::usage(format!("HPURUN_CACHE or TMPDIR is unusable: {error}"));
+            command.env("PYTHONPATH", path.map_err(unusable)?);
         }
         if let Some(options) = job.training() {
             let assignment = Assignment {
@@ -201,7 +219,16 @@ impl Rank {
             command.env(variables::ASSIGNMENT, serde_json::to_string(&assignment).map_err(io::Error::from)?);
         }
         let emulator_state = job.emulation.as_ref().map(|_| emulator_state(&environment, &place.id));
-        Ok(Self { plan, node, command, is_engine: job.training().is_some(), emulator_state })
+        let stall_limit = job.script.as_ref().and_then(|script| script.stall_limit);
+        Ok(Self {
+            plan,
+            node,
+            command,
+            is_engine: job.training().is_some(),
+            emulator_state,
+            probe,
+            stall_limit,
+        })
     }
 
     fn run(mut self, streams: Streams, head: &Sender, shared: &Arc<Shared>) -> Result<Exit> {
@@ -244,9 +271,7 @@ impl Rank {
         let mut pumps =
             Vec::from([(Stream::Stdout, stdout), (Stream::Stderr, stderr)].map(|(stream, pipe)| {
                 let (head, shared) = (head.clone(), Arc::clone(shared));
-                thread::spawn(move || {
-                    output::pump(pipe, stream, streams.by_line, &head, &shared.closed[stream as usize])
-                })
+                thread::spawn(move || output::pump(pipe, stream, streams.by_line, &head, &shared))
             }));
         let relay = head.clone();
         pumps.push(thread::spawn(move || {
@@ -255,11 +280,16 @@ impl Rank {
                 .filter_map(|line| serde_json::from_str(&line).ok())
                 .for_each(|event| drop(relay.send(&Report::Event(event))));
         }));
+        let rank = self.plan.topology.rank;
+        let listener = self.probe.as_ref().map(|probe| probe.listen(rank, head, shared)).transpose()?;
+        let stacks = self.probe.as_ref().map(|probe| probe.folder().join("stacks"));
+        let watcher = self.stall_limit.map(|limit| activity::watch(limit, rank, stacks, head, shared));
         let sampler = (self.plan.topology.local_rank == 0).then(|| Sampler::start(&self.node));
 
         let ended = process::wait_for(child)?;
         let (at, wall_seconds) = (wire::now(), started.elapsed().as_secs_f64());
         shared.child.store(-1, SeqCst);
+        drop(watcher);
         let cards = sampler.map(Sampler::stop).unwrap_or_default();
         let leftovers = stop_leftovers(shared);
         if !leftovers.is_empty() {
@@ -271,6 +301,7 @@ impl Rank {
             head.send(&Report::Event(Event::Note { message }))?;
         }
         pumps.into_iter().for_each(|pump| drop(pump.join()));
+        listener.into_iter().for_each(probe::Listener::finish);
         let own_peak = process::own_status("VmHWM:").and_then(|kib| kib.parse::<u64>().ok());
         Ok(Exit {
             record: RankRecord {

@@ -4,10 +4,12 @@ use std::ffi::OsString;
 use std::io::{self, Read, Write};
 use std::net::TcpStream;
 use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
 
 use hpurun_core::engine::Event;
 use hpurun_core::record::{CardUse, RankRecord};
 use hpurun_core::{Error, Finding, Topology};
+use hpurun_probe::{Message, Stack};
 use nix::sys::socket::{setsockopt, sockopt};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -43,10 +45,30 @@ pub enum Report {
     Ready(Box<RankPlan>),
     Refused(Error),
     Event(Event),
+    /// From the probe in the process that trains as this rank. A script may start several.
+    Probe(u32, Message),
+    Activity(Activity),
     /// The supervisor itself got this signal, as when its Pod is deleted.
     Signalled(i32),
     /// The last report. All output has been sent, and nothing of the rank is left running.
     Exited(Box<Exit>),
+}
+
+/// Sent at intervals while there is a stall limit.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Activity {
+    /// How long nothing of the rank has moved.
+    pub still_for: Duration,
+    pub waits: Vec<Wait>,
+}
+
+/// Where the main thread of a training process is.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Wait {
+    pub rank: u32,
+    /// The call in which it waits for other ranks.
+    pub collective: Option<String>,
+    pub stack: Stack,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -68,6 +90,8 @@ pub enum Order {
     Signal(i32),
     /// The reader of this stream has left.
     Close(Stream),
+    /// End the script, which has made the steps that were asked for.
+    Finish,
     Kill,
 }
 

@@ -5,7 +5,7 @@ use hpurun_core::engine::{Excerpt, TOPICS};
 use hpurun_core::record::{Status, Training};
 use hpurun_study::Label;
 use hpurun_study::comparison::{
-    Comparison, LayerDifference, Measurement, Parting, Side, StepDifference, Verdict,
+    Comparison, LayerDifference, Measurement, Parting, Quantity, Side, StepDifference, Verdict,
 };
 
 use crate::layout::{Block, NONE, Section, TableOf, labelled, shell_command};
@@ -26,20 +26,23 @@ pub fn name(side: &Side) -> String {
 pub fn section(folder: &str, comparison: &Comparison) -> Section {
     let sides = &comparison.sides;
     let labels = Label::distinct(sides.iter().flat_map(Side::labels));
-    let facts = vec![
-        ("sides", format!("{} and {}", name(&sides[0]), name(&sides[1]))),
-        ("each run", format!("hpurun train --no-dropout {}", shell_command(&comparison.flags))),
-    ];
+    let mut facts = vec![("sides", format!("{} and {}", name(&sides[0]), name(&sides[1])))];
+    let scripts = ["first runs", "second runs"].into_iter().zip(sides);
+    facts.extend(
+        scripts.filter_map(|(label, side)| Some((label, shell_command(&side.script.as_ref()?.command)))),
+    );
+    let has_code = sides.iter().any(|side| !side.code.excerpts.is_empty());
+    let is_built_in =
+        has_code || sides.iter().any(|side| side.measurement.is_some() && side.script.is_none());
+    if is_built_in {
+        facts.push(("each run", format!("hpurun train --no-dropout {}", shell_command(&comparison.flags))));
+    }
     let curves = sides.iter().filter_map(|side| Some((name(side), &side.measurement.as_ref()?.metrics)));
     let mut blocks = vec![Block::Facts(facts)];
     blocks.extend(code(sides));
-    blocks.extend([
-        steps(comparison),
-        layers(&comparison.steps),
-        results(sides),
-        Block::Plots(learning_curves(&curves.collect::<Vec<_>>())),
-        verdict(comparison),
-    ]);
+    blocks.extend([steps(comparison), layers(&comparison.steps)]);
+    blocks.extend(is_built_in.then(|| results(sides)));
+    blocks.extend([Block::Plots(learning_curves(&curves.collect::<Vec<_>>())), verdict(comparison)]);
     Section { kind: "Comparison", name: folder.to_owned(), labels, blocks }
 }
 
@@ -117,16 +120,27 @@ fn steps(comparison: &Comparison) -> Block {
     .number("step", |step| Some(step.step.to_string()));
     for (index, side) in comparison.sides.iter().enumerate() {
         let loss = |step: &StepDifference| {
-            step.losses[index].map_or("not finite".into(), |loss| format!("{loss:.6}"))
+            step.losses[index]
+                .map_or(if step.loss.is_some() { "unknown" } else { "not finite" }.into(), |loss| {
+                    format!("{loss:.6}")
+                })
         };
         table = table.number(&name(side), |step| Some(loss(step)));
     }
     let against = |found, allowed: f64| Some(format!("{} of {allowed:.3}", difference(found)));
-    let of = |step: &StepDifference, pick: Pick| worst(step.layers.iter().map(pick));
+    // Each layer of a script has its own tolerance, so the worst is the one that is closest to it.
+    let of = |step: &StepDifference, pick: Pick, quantity: usize| {
+        let layers = step.layers.iter().map(|layer| (pick(layer), step.tolerances_of(layer)[quantity]));
+        let share =
+            |(found, allowed): &(Option<f64>, f64)| found.map_or(f64::INFINITY, |it| it / allowed.max(1e-30));
+        layers
+            .max_by(|a, b| share(a).total_cmp(&share(b)))
+            .and_then(|(found, allowed)| against(found, allowed))
+    };
     table
         .number("loss", |step| against(step.loss, step.tolerances.loss))
-        .number("gradient", |step| against(of(step, |layer| layer.gradient), step.tolerances.gradient))
-        .number("weights", |step| against(of(step, |layer| layer.weights), step.tolerances.weights))
+        .number("gradient", |step| of(step, |layer| layer.gradient, 0))
+        .number("weights", |step| of(step, |layer| layer.weights, 1))
         .block()
 }
 
@@ -169,6 +183,9 @@ fn results(sides: &[Side; 2]) -> Block {
 
 fn verdict(comparison: &Comparison) -> Block {
     let headline = match (&comparison.parting, comparison.verdict) {
+        (Some(Parting { step, quantity: Quantity::Use, layer: Some(layer), .. }), _) => {
+            format!("The sides DIFFER, first at step {step}: only one of them trains {layer}.")
+        }
         (Some(Parting { step, quantity, layer, difference: found, tolerance }), _) => {
             let layer = layer.as_ref().map(|layer| format!(" of {layer}")).unwrap_or_default();
             let by = found.map_or("a value is not finite".into(), |found| {

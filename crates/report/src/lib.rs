@@ -8,6 +8,7 @@ mod comparison;
 mod html;
 mod layout;
 mod plot;
+mod progress;
 mod rows;
 mod run;
 mod study;
@@ -26,8 +27,10 @@ use serde::Serialize;
 
 pub use crate::html::PAGE_TITLE;
 use crate::layout::Section;
+pub use crate::progress::slow_rank;
 pub use crate::run::Run;
 pub use crate::terminal::table;
+pub use crate::units::figure;
 
 /// The version of the JSON document.
 const FORMAT: u32 = 1;

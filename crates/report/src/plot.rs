@@ -57,13 +57,19 @@ pub fn css_colour(index: usize, line: &Line) -> String {
     format!("#{red:02x}{green:02x}{blue:02x}")
 }
 
-/// Loss and accuracy, with a line for each run.
+/// Loss, accuracy and speed, with a line for each run.
 pub fn learning_curves(runs: &[(String, &Metrics)]) -> Vec<Plot> {
     let loss = |(name, metrics): &(String, &Metrics)| {
-        Line::new(name, metrics.steps.iter().map(|step| (step.step as f64, step.loss)))
+        Line::new(name, metrics.steps.iter().filter_map(|step| Some((step.step as f64, step.loss?))))
     };
     let accuracy = |(name, metrics): &(String, &Metrics)| {
         Line::new(name, metrics.tests.iter().map(|test| (test.epoch.into(), 100.0 * test.accuracy())))
+    };
+    let speed = |(name, metrics): &(String, &Metrics)| {
+        Line::new(
+            name,
+            metrics.steps.iter().filter_map(|step| Some((step.step as f64, step.examples_per_second()?))),
+        )
     };
     vec![
         Plot {
@@ -79,6 +85,13 @@ pub fn learning_curves(runs: &[(String, &Metrics)]) -> Vec<Plot> {
             y_axis: "%",
             from_zero: false,
             lines: runs.iter().map(accuracy).collect(),
+        },
+        Plot {
+            title: "Mean speed since the warm-up",
+            x_axis: "step",
+            y_axis: "examples/s",
+            from_zero: true,
+            lines: runs.iter().map(speed).collect(),
         },
     ]
 }

@@ -1,5 +1,6 @@
 //! CSV: one table for all kinds of subject, with the columns that any of its rows has.
 
+use hpurun_core::record::RunRecord;
 use hpurun_core::{Error, Result};
 use hpurun_study::Label;
 use hpurun_study::comparison::{Comparison, Side, StepDifference};
@@ -66,11 +67,12 @@ fn of_run(folder: &str, run: &Run) -> Value {
         "time_share": run.time_share(),
         "card_hours": usage.and_then(|usage| usage.card_hours),
         "images_per_second": training.and_then(|training| training.images_per_second),
+        "examples_per_second": record.and_then(RunRecord::examples_per_second),
         "accuracy": run.accuracy(),
         "model": training.map(|training| training.model),
         "precision": training.map(|training| training.precision),
-        "steps": training.map(|training| training.steps).or(run.metrics.steps.last().map(|step| step.step)),
-        "last_loss": run.metrics.steps.last().map(|step| step.loss),
+        "steps": record.and_then(RunRecord::steps).or(run.metrics.steps.last().map(|step| step.step)),
+        "last_loss": run.metrics.steps.last().and_then(|step| step.loss),
         "cpus_used": total(|node| node.cpus_used),
         "cpus_available": total(|node| node.cpus_available),
         "memory_bytes": total(|node| node.memory_bytes as f64).map(|bytes| bytes as u64),

@@ -4,15 +4,15 @@ use std::path::Path;
 
 use hpurun_core::files::{self, Unreadable};
 use hpurun_core::record::{self, RESULT_FILE, RunRecord, Status, Training};
-use hpurun_core::{Result, counted};
+use hpurun_core::{Finding, Result, Severity, counted};
 use hpurun_study::{Label, Metrics, percent};
 use serde::{Deserialize, Serialize};
 
-use crate::attempts;
 use crate::layout::{Block, Section, TableOf, labelled, listed};
 use crate::plot::learning_curves;
 use crate::units::{self, bytes, figure, seconds};
 use crate::usage::{Request, Usage};
+use crate::{attempts, progress};
 
 /// Written as each attempt begins.
 pub(crate) const MARKER_FILE: &str = "run.json";
@@ -104,11 +104,16 @@ impl Run {
                 .push(attempts::table(&self.earlier_attempts.iter().chain(&self.result).collect::<Vec<_>>()));
         }
         if let Some((record, usage)) = self.result.as_ref().zip(self.usage.as_ref()) {
+            blocks.extend(record.findings.iter().filter(|it| it.severity != Severity::Note).map(finding));
+            let progress = record.progress.as_ref();
+            blocks
+                .extend(progress.and_then(|it| it.profile.as_ref()).into_iter().flat_map(progress::profile));
             blocks.extend(usage_blocks(record, usage));
             let timing = self.training().and_then(|training| training.timing.as_ref());
             let name = labelled(counted(record.world_size, "rank"), &self.labels);
-            let bar = timing
-                .and_then(|it| Some((name, it.data_share()?, it.communication_share(record.world_size))));
+            let data = timing.and_then(|it| it.data_share()).or(progress.and_then(|it| it.data_share));
+            let bar = data
+                .map(|data| (name, data, timing.and_then(|it| it.communication_share(record.world_size))));
             blocks.push(Block::Breakdown(bar.into_iter().collect()));
         }
         blocks.push(Block::Plots(learning_curves(&[(labelled(folder, &self.labels), &self.metrics)])));
@@ -162,7 +167,10 @@ impl Run {
             ("trained", training.map(trained)),
             (
                 "last loss",
-                self.metrics.steps.last().map(|step| format!("{:.4} at step {}", step.loss, step.step)),
+                self.metrics
+                    .steps
+                    .last()
+                    .and_then(|step| Some(format!("{:.4} at step {}", step.loss?, step.step))),
             ),
             ("accuracy", self.accuracy().map(units::accuracy)),
             ("target", training.and_then(target)),
@@ -179,7 +187,22 @@ impl Run {
                 training.and_then(|training| training.device_peak_bytes).map(|peak| bytes(peak) + " at peak"),
             ),
         ];
-        facts.into_iter().filter_map(|(name, value)| Some((name, value?))).collect()
+        let of_script =
+            record.and_then(|it| it.progress.as_ref()).map(|it| progress::facts(it, &self.labels));
+        facts
+            .into_iter()
+            .chain(of_script.into_iter().flatten())
+            .filter_map(|(name, value)| Some((name, value?)))
+            .collect()
+    }
+}
+
+fn finding(finding: &Finding) -> Block {
+    let mut lines = finding.to_string().lines().map(|line| line.trim().to_owned()).collect::<Vec<_>>();
+    Block::Conclusion {
+        headline: lines.remove(0),
+        reasons: lines,
+        is_bad: finding.severity == Severity::Error,
     }
 }
 
@@ -254,6 +277,9 @@ pub(crate) fn overview(runs: &[(&str, &Run)]) -> Option<Section> {
         .number("ranks", |(_, run)| Some(run.result.as_ref()?.world_size.to_string()))
         .number("wall time", |(_, run)| run.result.as_ref().map(wall_time))
         .number("images/s", |(_, run)| run.training()?.images_per_second.map(figure))
+        .number("examples/s", |(_, run)| {
+            run.result.as_ref()?.progress.as_ref()?.examples_per_second.map(figure)
+        })
         .number("accuracy", |(_, run)| run.accuracy().map(units::accuracy))
         .text("labels", |(_, run)| listed(&run.labels));
     let curves: Vec<_> =

@@ -1,7 +1,7 @@
 //! A scaling study.
 
-use hpurun_core::counted;
 use hpurun_core::record::Status;
+use hpurun_core::{Scaling, counted};
 use hpurun_study::percent;
 use hpurun_study::scaling::{Measure, Point, Spread, Study, THROUGHPUT_MARK};
 
@@ -21,8 +21,19 @@ pub fn section(folder: &str, study: &Study) -> Section {
     let mut blocks = vec![Block::Facts(facts), speed_table(study), cost_table(study)];
     if study.measure == Measure::WallTime {
         blocks.push(Block::Note(format!(
-            "Speed-ups use wall time, which includes start-up. To exclude it, have rank 0 print {THROUGHPUT_MARK}NUMBER."
+            "Speed-ups use wall time, which includes start-up, since the script's examples per second are unknown. To \
+             exclude it, have rank 0 print {THROUGHPUT_MARK}NUMBER."
         )));
+    } else if study.points.iter().filter(|point| point.examples_per_step.is_some()).count() > 1 {
+        blocks.push(Block::Note(String::from(match study.observed_scaling() {
+            Some(Scaling::Weak) => {
+                "The script keeps each card's batch the same, so more cards make a larger global batch."
+            }
+            Some(Scaling::Strong) => {
+                "The script keeps its global batch the same, and divides it among the cards."
+            }
+            None => "The script keeps neither each card's batch nor the global batch the same.",
+        })));
     }
     for point in &study.points {
         blocks.extend(point.failure.iter().map(|failure| {
@@ -62,13 +73,16 @@ fn speed_table(study: &Study) -> Block {
         .number("runs", |point| Some(point.samples.len().to_string()));
     let table = match study.measure {
         Measure::Throughput => table
-            .number("images/s", |point| Some(figure(point.images_per_second?.median)))
+            .number(if study.workload.is_script() { "examples/s" } else { "images/s" }, |point| {
+                Some(figure(point.images_per_second?.median))
+            })
             .number("range", |point| range(point, point.images_per_second)),
         Measure::WallTime => table
             .number("seconds", |point| Some(figure(point.wall_seconds?.median)))
             .number("range", |point| range(point, point.wall_seconds)),
     };
     table
+        .number("examples/step", |point| Some(format!("{:.0}", point.examples_per_step?)))
         .number("speed-up", |point| Some(format!("{:.2}", point.speedup?)))
         .number("efficiency", |point| point.efficiency.map(percent))
         .number("data", |point| point.data_share.map(percent))

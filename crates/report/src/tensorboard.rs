@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
 
+use hpurun_core::engine::StepOf;
 use hpurun_core::record::RunRecord;
 use hpurun_core::{Result, files};
 use hpurun_study::{Label, Metrics};
@@ -68,8 +69,20 @@ fn events(metrics: &Metrics, started: f64) -> Vec<u8> {
     let mut scalars = Vec::new();
     for step in &metrics.steps {
         let at = (step.step, step.train_seconds);
-        scalars.extend([(at, "train/loss", step.loss), (at, "train/learning_rate", step.learning_rate)]);
-        scalars.extend(step.images_per_second.map(|speed| (at, "train/images_per_second", speed)));
+        let own = match step.of {
+            StepOf::BuiltIn { images_per_second, .. } => vec![("train/images_per_second", images_per_second)],
+            StepOf::Script {
+                examples_per_second, steps_per_second, data_share, device_peak_bytes, ..
+            } => vec![
+                ("train/examples_per_second", examples_per_second),
+                ("train/steps_per_second", steps_per_second),
+                ("train/data_share", data_share),
+                ("train/device_peak_bytes", device_peak_bytes.map(|bytes| bytes as f64)),
+            ],
+        };
+        let all =
+            [("train/loss", step.loss), ("train/learning_rate", step.learning_rate)].into_iter().chain(own);
+        scalars.extend(all.filter_map(|(tag, value)| Some((at, tag, value?))));
     }
     for test in &metrics.tests {
         let at = (test.step, test.train_seconds);

@@ -66,6 +66,9 @@ impl Usage {
             Status::Unfinished | Status::Failed | Status::Interrupted => {
                 Some("The run did not finish, so it needs at least what it used.")
             }
+            _ if record.progress.as_ref().is_some_and(|progress| progress.stopped_at_step_limit) => {
+                Some("--steps ended the script early, so a whole run needs more.")
+            }
             _ if record.attempt > 1 => {
                 Some("The run was resumed, and these numbers are for its last attempt only.")
             }

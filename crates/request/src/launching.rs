@@ -1,6 +1,5 @@
-//! `run`, `check` and `worker`, and the flags of every command that starts ranks.
+//! `check` and `worker`, and the flags of every command that starts ranks.
 
-use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -11,36 +10,6 @@ use hpurun_node::gaudi::{Generation, Release};
 use macro_rules_attribute::apply;
 
 use crate::flags::flags;
-
-/// `hpurun run`.
-#[apply(flags)]
-#[command(
-    mut_arg("command", |script| script.required(true)),
-    after_help = "hpurun's own flags go before the script. Everything after it goes to the script unchanged.\n\n\
-    Examples:\n  hpurun run -n 8 train.py --epochs 3\n  hpurun run --emulate-hpu -n 2 -m package.train"
-)]
-pub struct Run {
-    #[command(flatten)]
-    pub script: ScriptFlags,
-    #[command(flatten)]
-    pub ranks: RankFlags,
-    #[command(flatten)]
-    pub device: DeviceFlags,
-    #[command(flatten)]
-    pub run: RunFlags,
-}
-
-/// The user's own code.
-#[apply(flags)]
-pub struct ScriptFlags {
-    /// Run a Python module, like `python -m`
-    #[arg(short, long, requires = "command")]
-    pub module: bool,
-
-    /// The script, module or program, and its arguments
-    #[arg(value_name = "SCRIPT", trailing_var_arg = true)]
-    pub command: Vec<OsString>,
-}
 
 /// How many ranks to start, and where.
 #[apply(flags)]

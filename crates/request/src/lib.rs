@@ -6,6 +6,7 @@
 mod cluster;
 mod flags;
 mod launching;
+mod script;
 mod studies;
 mod tools;
 mod training;
@@ -20,6 +21,7 @@ pub use self::cluster::*;
 use self::flags::flags;
 pub use self::flags::{Flags, Forwarded};
 pub use self::launching::*;
+pub use self::script::*;
 pub use self::studies::*;
 pub use self::tools::*;
 pub use self::training::*;
@@ -207,6 +209,7 @@ impl Request {
         match self {
             Self::Run(run) => Some(&run.script),
             Self::Bench(bench) => Some(&bench.script).filter(|script| !script.command.is_empty()),
+            Self::Compare(compare) => Some(&compare.script).filter(|script| !script.command.is_empty()),
             _ => None,
         }
     }

@@ -11,7 +11,7 @@ use crate::flags::flags;
 use crate::training::{fraction, not_negative};
 use crate::{
     CardFlags, DeviceFlags, EmulationFlags, FolderFlags, Forwarded, HostFlags, Hyperparameters, LaunchFlags,
-    LocalTrainingFlags, PythonFlag, ScriptFlags, SupervisionFlags, TrainingFlags,
+    LocalTrainingFlags, ProbeFlags, PythonFlag, ScriptFlags, SupervisionFlags, TrainingFlags,
 };
 
 /// Where the results of all runs go.
@@ -30,7 +30,7 @@ pub struct ResultFlags {
 #[apply(flags)]
 #[command(
     after_help = "hpurun's own flags go before the script. Without a script, a built-in model is trained.\n\n\
-    Examples:\n  hpurun bench --cards 1,2 --dataset sample\n  hpurun bench --cards 1,2,4,8 train.py --epochs 1\n  \
+    Examples:\n  hpurun bench --cards 1,2 --dataset sample\n  hpurun bench --cards 1,2,4,8 --steps 100 train.py\n  \
     hpurun bench --cards 1,8,16 --model wide-resnet --submit='--time 2h'"
 )]
 pub struct Bench {
@@ -38,7 +38,7 @@ pub struct Bench {
     #[arg(long, value_name = "N,...", required = true, value_delimiter = ',', value_parser = value_parser!(u32).range(1..=4096))]
     pub cards: Vec<u32>,
 
-    /// What stays the same as cards are added [default: weak; strong for a script, or with --global-batch-size]
+    /// What stays the same as cards are added [default: weak, or strong with --global-batch-size; for a script, what its steps show]
     #[arg(long, ignore_case = true)]
     pub scaling: Option<Scaling>,
 
@@ -70,6 +70,8 @@ pub struct Bench {
     pub hosts: Forwarded<HostFlags>,
     #[command(flatten)]
     pub launch: Forwarded<LaunchFlags>,
+    #[command(flatten)]
+    pub probe: ProbeFlags,
 }
 
 impl Bench {
@@ -81,9 +83,14 @@ impl Bench {
 
 /// `hpurun compare`.
 #[apply(flags)]
-#[command(after_help = "Examples:\n  hpurun compare --devices cpu,hpu --emulate-hpu --dataset sample\n  \
+#[command(
+    after_help = "hpurun's own flags go before the script. Without a script, a built-in model is trained. \
+    In the script's arguments, {device} becomes each side's device.\n\n\
+    Examples:\n  hpurun compare --devices cpu,hpu --emulate-hpu train.py --device {device}\n  \
+    hpurun compare --devices cpu,hpu --emulate-hpu --dataset sample\n  \
     hpurun compare --devices cuda,hpu --out on-gpu                  # where the GPUs are\n  \
-    hpurun compare --devices cuda,hpu --recorded on-gpu/cuda.json   # where the Gaudi cards are")]
+    hpurun compare --devices cuda,hpu --recorded on-gpu/cuda.json   # where the Gaudi cards are"
+)]
 pub struct Compare {
     /// The two devices: cpu, cuda or hpu, with :tch for the engine without Python [default: cuda,hpu]
     #[arg(long, value_name = "A,B", value_delimiter = ',')]
@@ -97,6 +104,16 @@ pub struct Compare {
     #[arg(long, value_name = "FACTOR", value_parser = not_negative)]
     pub tolerance: Option<f64>,
 
+    /// How many steps of the script to compare [default: 10]
+    #[arg(long, value_name = "N", requires = "command", value_parser = value_parser!(u64).range(1..=100))]
+    pub steps: Option<u64>,
+
+    /// Run this script on the second device, with the same arguments, such as the ported copy of the first
+    #[arg(long, value_name = "SCRIPT", requires = "command")]
+    pub second_script: Option<PathBuf>,
+
+    #[command(flatten)]
+    pub script: ScriptFlags,
     #[command(flatten)]
     pub results: ResultFlags,
     #[command(flatten)]

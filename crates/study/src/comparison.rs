@@ -1,7 +1,9 @@
 //! Two devices, given the same initial weights and the same batches.
 
+mod calibrated;
 mod differences;
 mod measure;
+mod script;
 
 use std::path::Path;
 
@@ -15,6 +17,7 @@ use serde::{Deserialize, Serialize};
 pub use self::differences::{LayerDifference, Parting, Quantity, StepDifference, Tolerances};
 pub use self::measure::compare;
 pub(crate) use self::measure::plan;
+pub use self::script::Script;
 use crate::{Label, Metrics};
 
 /// The version of `comparison.json`, and of a recording.
@@ -43,6 +46,12 @@ pub struct Recording {
     /// What the run came to.
     pub measurement: Measurement,
     pub trace: Trace,
+    /// `None` for a built-in model.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub script: Option<Script>,
+    /// Of a script: the same steps with noise of the size of rounding. `None` if the script failed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub noisy_trace: Option<Trace>,
 }
 
 impl Recording {
@@ -53,7 +62,16 @@ impl Recording {
             result.failure.clone().map_or_else(|| unreadable.into(), |failure| failure.error)
         })?;
         let measurement = Measurement { labels: Label::of(&result), result, metrics: Metrics::read(folder)? };
-        Ok(Self { format: FORMAT, target, flags: flags.to_vec(), code, measurement, trace })
+        Ok(Self {
+            format: FORMAT,
+            target,
+            flags: flags.to_vec(),
+            code,
+            measurement,
+            trace,
+            script: None,
+            noisy_trace: None,
+        })
     }
 
     /// Reads the file that another `hpurun compare` wrote.
@@ -96,6 +114,9 @@ pub struct Side {
     #[serde(flatten)]
     pub target: Target,
     pub code: Code,
+    /// `None` for a built-in model, and for a side that was not measured.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub script: Option<Script>,
     /// The recording that it was read from.
     pub recorded_in: Option<String>,
     /// Why it has no measurement.
@@ -115,6 +136,7 @@ impl Side {
         Self {
             target,
             code: recording.map_or_else(|| code_of(target), |recording| recording.code.clone()),
+            script: recording.and_then(|recording| recording.script.clone()),
             recorded_in,
             not_measured,
             measurement: recording.map(|recording| recording.measurement.clone()),
@@ -157,6 +179,28 @@ pub struct Comparison {
     pub steps: Vec<StepDifference>,
 }
 
+fn differences_of(
+    first: &Recording,
+    second: &Recording,
+    leniency: f64,
+) -> Result<(Vec<StepDifference>, Option<Parting>)> {
+    if first.script.is_some() && second.script.is_some() {
+        // A side that failed has no noisy run.
+        let noise: Vec<_> =
+            [first, second].iter().filter_map(|it| Some([&it.trace, it.noisy_trace.as_ref()?])).collect();
+        return Ok(calibrated::between([&first.trace, &second.trace], &noise, leniency));
+    }
+    let training = first.measurement.result.training.as_ref().filter(|_| second.script.is_none());
+    let &Training { model, precision, .. } = training.ok_or_else(|| {
+        Error::usage("one recording is of a script, and the other of a built-in model")
+            .fix("record both alike")
+    })?;
+    let tolerances = |step| Tolerances::at(step, model, precision, leniency);
+    let steps = differences::between(&first.trace, &second.trace, tolerances)?;
+    let parting = steps.iter().find_map(StepDifference::parting);
+    Ok((steps, parting))
+}
+
 impl Comparison {
     /// Refuses two sides that were not given the same work. Tolerances are multiplied by `leniency`.
     /// `code_of` is asked about a side that has no recording.
@@ -166,15 +210,10 @@ impl Comparison {
         leniency: f64,
         code_of: &dyn Fn(Target) -> Code,
     ) -> Result<Self> {
-        let mut steps = Vec::new();
-        if let [Some(first), Some(second)] = sides.each_ref().map(|(_, evidence)| evidence.recording()) {
-            let training = first.measurement.result.training.as_ref();
-            let &Training { model, precision, .. } =
-                training.ok_or_else(|| Error::usage("a recording is not of `hpurun train`"))?;
-            let tolerances = |step| Tolerances::at(step, model, precision, leniency);
-            steps = differences::between(&first.trace, &second.trace, tolerances)?;
-        }
-        let parting = steps.iter().find_map(StepDifference::parting);
+        let (steps, parting) = match sides.each_ref().map(|(_, evidence)| evidence.recording()) {
+            [Some(first), Some(second)] => differences_of(first, second, leniency)?,
+            _ => (Vec::new(), None),
+        };
         let verdict = match &parting {
             Some(_) => Verdict::Differ,
             None if steps.is_empty() => Verdict::NotMeasured,

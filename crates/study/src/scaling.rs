@@ -29,9 +29,23 @@ pub const STUDY_FILE: &str = "study.json";
 pub struct Workload {
     /// The hpurun command of each run, without `-n` and `--out`.
     pub command: Vec<String>,
+    /// What a script's steps show, or else as given.
     pub scaling: Scaling,
+    /// `--scaling` or its default, which a script reads from its variable.
+    #[serde(default)]
+    pub given_scaling: Option<Scaling>,
     /// The accuracy to time, from 0 to 1.
     pub target_accuracy: Option<f64>,
+}
+
+impl Workload {
+    pub fn given_scaling(&self) -> Scaling {
+        self.given_scaling.unwrap_or(self.scaling)
+    }
+
+    pub fn is_script(&self) -> bool {
+        self.command.first().is_some_and(|command| command == "run")
+    }
 }
 
 /// What speed-ups are worked out from.
@@ -71,6 +85,8 @@ pub struct Point {
     pub labels: Vec<Label>,
     /// Over all ranks, without warm-up.
     pub images_per_second: Option<Spread>,
+    /// Of a script, over all ranks.
+    pub examples_per_step: Option<f64>,
     /// A whole run, start-up included.
     pub wall_seconds: Option<Spread>,
     /// Against the smallest size that was measured.
@@ -105,6 +121,7 @@ impl Point {
             device: samples.first().and_then(|sample| sample.device),
             labels,
             images_per_second: Spread::of(&samples, |sample| sample.images_per_second),
+            examples_per_step: median(|sample| Some(sample.examples_per_step? as f64)),
             wall_seconds,
             speedup: None,
             efficiency: None,
@@ -227,9 +244,14 @@ impl Study {
     }
 
     fn conclude(&mut self) {
-        let mut samples = self.points.iter().flat_map(|point| &point.samples);
-        let has_throughput = samples.all(|sample| sample.images_per_second.is_some());
+        let samples = || self.points.iter().flat_map(|point| &point.samples);
+        // A script's own throughput may be in any unit.
+        let units: BTreeSet<_> = samples().map(|sample| sample.is_measured_by_probe).collect();
+        let has_throughput = samples().all(|sample| sample.images_per_second.is_some()) && units.len() < 2;
         self.measure = if has_throughput { Measure::Throughput } else { Measure::WallTime };
+        // What a wall time means depends on the script's number of steps too.
+        let given = *self.workload.given_scaling.get_or_insert(self.workload.scaling);
+        self.workload.scaling = self.observed_scaling().filter(|_| has_throughput).unwrap_or(given);
         let base = self.points.iter().find_map(|point| Some((point.cards, self.speed(point)?.median)));
         for index in 0..self.points.len() {
             let speed = self.speed(&self.points[index]);
@@ -260,6 +282,23 @@ impl Study {
             Ok(advice) => (Some(advice), None),
             Err(why) => (None, Some(why)),
         };
+    }
+
+    /// What the examples in a script's step show, if they stay the same for each card or for all cards together.
+    pub fn observed_scaling(&self) -> Option<Scaling> {
+        let sizes: Vec<_> =
+            self.points.iter().filter_map(|it| Some((it.examples_per_step?, f64::from(it.cards)))).collect();
+        let [(first, first_cards), _, ..] = sizes[..] else { return None };
+        // A batch that the cards do not divide is rounded on each.
+        let follows = |ideal: &dyn Fn(f64) -> f64| {
+            sizes.iter().all(|&(examples, cards)| {
+                (examples - ideal(cards)).abs() < (0.1 * examples).max(cards - 1.0).max(0.5)
+            })
+        };
+        match follows(&|cards| first * cards / first_cards) {
+            true => Some(Scaling::Weak),
+            false => follows(&|_| first).then_some(Scaling::Strong),
+        }
     }
 
     /// Work per second, in a unit that all points share.

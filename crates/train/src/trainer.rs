@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
-use hpurun_core::engine::{Assignment, Event, Finished, Started, Step};
+use hpurun_core::engine::{Assignment, Event, Finished, Started, Step, StepOf};
 use hpurun_core::{Error, Result};
 use hpurun_data::Data;
 
@@ -183,13 +183,15 @@ impl Session<'_> {
 
     fn log_step(&self, loss: f64, learning_rate: f64) {
         self.report(Event::Step(Step {
-            epoch: self.position.epochs + 1,
             step: self.position.steps,
-            epoch_step: self.position.epoch_steps,
-            loss,
-            learning_rate,
-            images_per_second: self.clock.timing().images_per_second(),
+            loss: Some(loss),
+            learning_rate: Some(learning_rate),
             train_seconds: self.position.train_seconds,
+            of: StepOf::BuiltIn {
+                epoch: self.position.epochs + 1,
+                epoch_step: self.position.epoch_steps,
+                images_per_second: self.clock.timing().images_per_second(),
+            },
         }));
     }
 

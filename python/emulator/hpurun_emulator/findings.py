@@ -33,7 +33,7 @@ _lines = Counter[str]()
 
 @functools.cache
 def _owner(file: str, package: str) -> Literal["user", "library", "framework"]:
-    if package == "torch" or file.startswith(_EMULATOR + os.sep) or file.startswith(("<frozen", "<eval_with_key")):
+    if package in ("torch", "hpurun_probe") or file.startswith((_EMULATOR + os.sep, "<frozen", "<eval_with_key")):
         return "framework"
     if file.startswith((*_PACKAGES, "<")):
         return "library"

@@ -99,6 +99,8 @@ def is_capturing() -> bool:
 
 
 def host_sync(_detail: str = "") -> None:
+    if _is_called_by("hpurun_probe.guard", "hpurun_probe.same_draws"):
+        return
     _flush()
     if is_capturing():
         report(
@@ -156,10 +158,13 @@ def _batch(_detail: str) -> None:
         _no_mark_step(f"{BATCHES_IN_ONE_GRAPH} batches", "once for each batch, in evaluation too")
 
 
+def _is_called_by(*modules: str) -> bool:
+    return any(frame.f_globals.get("__name__") in modules for frame, _ in traceback.walk_stack(sys._getframe()))
+
+
 def _is_printing() -> bool:
     """torch formats a tensor with operations of its own, which are not the script's."""
-    frames = traceback.walk_stack(sys._getframe())
-    return any(frame.f_globals.get("__name__") == "torch._tensor_str" for frame, _ in frames)
+    return _is_called_by("torch._tensor_str")
 
 
 def _new_shape(_detail: str) -> None:

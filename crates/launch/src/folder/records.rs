@@ -71,13 +71,17 @@ impl RunFolder {
 /// Only the first head, which is rank 0's, hears of the training.
 fn merge(stored: RunRecord, own: RunRecord, is_first: bool) -> RunRecord {
     let training = if is_first { own.training.clone() } else { stored.training.clone() };
+    let progress = match (stored.progress.clone(), own.progress.clone()) {
+        (Some(stored), Some(newer)) => Some(stored.merged(newer, own.world_size)),
+        (stored, own) => own.or(stored),
+    };
     let own_decides = match (&stored.failure, &own.failure) {
         _ if own.status != stored.status => own.status > stored.status,
         (Some(first), Some(second)) => second.precedes(first),
         (first, second) => first.is_none() && second.is_some(),
     };
     let (mut record, other) = if own_decides { (own, stored) } else { (stored, own) };
-    record.training = training;
+    (record.training, record.progress) = (training, progress);
     record.device = record.device.or(other.device);
     record.wall_seconds = record.wall_seconds.max(other.wall_seconds);
     record.ranks.extend(other.ranks);

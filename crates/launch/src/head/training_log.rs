@@ -82,7 +82,7 @@ impl TrainingLog {
                 (summary.steps, summary.epochs) = (started.step, started.epoch - 1);
             }
             Event::Step(step) => {
-                (summary.steps, summary.images_per_second) = (step.step, step.images_per_second)
+                (summary.steps, summary.images_per_second) = (step.step, step.examples_per_second())
             }
             Event::Test(test) => summary.epochs = test.epoch,
             Event::Finished(finished) => {
@@ -96,7 +96,7 @@ impl TrainingLog {
                 summary.timing = Some(finished.timing.clone());
                 summary.device_peak_bytes = finished.device_peak_bytes;
             }
-            Event::Note { .. } | Event::Warning(_) | Event::Failed(_) => {}
+            Event::Note { .. } | Event::Warning(_) | Event::Finding(_) | Event::Failed(_) => {}
         }
     }
 

@@ -2,6 +2,7 @@
 
 mod ending;
 mod gathering;
+mod script;
 #[cfg(test)]
 mod tests;
 
@@ -9,22 +10,24 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant, SystemTime};
 
-use hpurun_core::Error;
 use hpurun_core::engine::{Event, Finished};
 use hpurun_core::record::Failure;
 use hpurun_core::signals::STOPPING;
+use hpurun_core::{Cause, Error};
 use hpurun_node::Environment;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 pub use self::ending::Ending;
+use self::script::ScriptWatch;
 use super::console::Console;
 use super::recorder::Recorder;
+use super::script_log::ScriptLog;
 use super::training_log::TrainingLog;
 use super::{Notice, Observer};
 use crate::diagnosis::LogEnd;
 use crate::folder::RunFolder;
-use crate::wire::{self, Exit, Hello, Order, Report, Sender};
-use crate::{Plan, RankPlan, diagnosis, process, script, signals};
+use crate::wire::{Exit, Hello, Order, Report, Sender};
+use crate::{Plan, RankPlan, diagnosis, process, signals};
 
 /// The most that scripts get after another rank has failed: they are usually stuck in a collective.
 const GRACE_AFTER_FAILURE: Duration = Duration::from_secs(5);
@@ -65,6 +68,7 @@ pub struct Watch<'a> {
     console: Arc<Console>,
     notify: mpsc::Sender<Notice>,
     training: Option<TrainingLog>,
+    script: Option<ScriptWatch>,
     script_sha256: Option<String>,
     started_at: SystemTime,
     started: Instant,
@@ -90,7 +94,12 @@ impl<'a> Watch<'a> {
         observer: Arc<dyn Observer>,
         notify: mpsc::Sender<Notice>,
     ) -> Self {
+        let placement = &plan.placement;
+        let log = || {
+            ScriptLog::new(&folder, placement.is_first(), placement.world_size(), placement.started_ranks())
+        };
         Self {
+            script: plan.job.script.clone().map(|options| ScriptWatch::new(options, log())),
             plan,
             environment,
             console: Arc::new(Console::new(Arc::clone(&observer), plan.placement.world_size() > 1)),
@@ -98,7 +107,7 @@ impl<'a> Watch<'a> {
             folder,
             observer,
             notify,
-            script_sha256: script::digest(&plan.job.work),
+            script_sha256: plan.job.script_digest(),
             started_at: SystemTime::now(),
             started: Instant::now(),
             members: BTreeMap::new(),
@@ -122,6 +131,7 @@ impl<'a> Watch<'a> {
         while self.phase != Phase::Over {
             if self.phase != recorded_phase || Instant::now() >= next_record {
                 self.training.iter_mut().for_each(TrainingLog::flush);
+                self.script.iter_mut().for_each(|script| script.log.flush());
                 // Under another launcher, one head is enough to keep the time.
                 if self.plan.placement.is_first() {
                     recorder.save(self.record());
@@ -129,7 +139,12 @@ impl<'a> Watch<'a> {
                 let interval = (self.started.elapsed() / 10).clamp(shortest, longest);
                 (recorded_phase, next_record) = (self.phase, Instant::now() + interval);
             }
-            let wake = self.deadline.map_or(next_record, |deadline| deadline.min(next_record));
+            let last_step_due = self.script.as_ref().and_then(|script| script.due);
+            if last_step_due.is_some_and(|due| Instant::now() >= due) {
+                self.on_last_step();
+                continue;
+            }
+            let wake = self.deadline.into_iter().chain(last_step_due).fold(next_record, Instant::min);
             let notice = notices.recv_timeout(wake.saturating_duration_since(Instant::now())).ok();
             if notice.is_some() || self.deadline.is_some_and(|deadline| Instant::now() >= deadline) {
                 self.advance(notice);
@@ -137,7 +152,7 @@ impl<'a> Watch<'a> {
         }
         self.members.values().for_each(|member| member.supervisor.disconnect());
         let deadline = Instant::now() + EXIT_TIMEOUT;
-        while self.launcher_is_running && self.members.len() == self.expected_ranks() {
+        while self.launcher_is_running && self.members.len() == self.plan.placement.started_ranks() {
             match notices.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
                 Ok(Notice::LauncherEnded(status)) => {
                     (self.launcher_is_running, self.launcher_code) = (false, status.code())
@@ -177,9 +192,15 @@ impl<'a> Watch<'a> {
             }
             Notice::Hello(hello, supervisor) => self.or_fail(|watch| watch.on_hello(hello, supervisor)),
             Notice::Report(rank, Report::Ready(plan), _) => self.or_fail(|watch| watch.on_ready(rank, *plan)),
-            Notice::Report(rank, Report::Refused(error), _) => self.lose(rank, error, ""),
+            Notice::Report(rank, Report::Refused(error), _) => self.lose(rank, Cause::Launch, error, ""),
             Notice::Report(rank, Report::Event(event), _) => self.on_event(rank, event),
-            Notice::Report(rank, Report::Exited(exit), log) => self.on_exit(rank, *exit, &log),
+            Notice::Report(member, Report::Probe(rank, message), _) => self.on_probe(member, rank, message),
+            Notice::Report(rank, Report::Activity(activity), _) => self.on_activity(rank, Some(activity)),
+            Notice::Report(rank, Report::Exited(exit), log) => {
+                self.on_exit(rank, *exit, &log);
+                self.on_activity(rank, None);
+                self.plan_last_step();
+            }
             Notice::Disconnected(rank, log) => {
                 let node = self.members.get(&rank).map_or("", |member| &member.hello.node);
                 let error =
@@ -187,7 +208,7 @@ impl<'a> Watch<'a> {
                         .fix(
                             "its Pod may have been evicted or killed for memory: see `kubectl describe pod`",
                         );
-                self.lose(rank, error, &log.all);
+                self.lose(rank, Cause::LostRank, error, &log.all);
             }
             Notice::OutputFailed(stream, error) if error.kind() == std::io::ErrorKind::BrokenPipe => {
                 self.order(&Order::Close(stream));
@@ -198,7 +219,7 @@ impl<'a> Watch<'a> {
             Notice::LauncherEnded(status) => {
                 (self.launcher_is_running, self.launcher_code) = (false, status.code());
                 // A lone supervisor's end is heard through its connection, with the rank's name.
-                if !self.has_started || self.expected_ranks() > 1 {
+                if !self.has_started || self.plan.placement.started_ranks() > 1 {
                     self.fail(self.launcher_failure(&format!("ended early ({status})")), 1);
                 }
             }
@@ -255,7 +276,7 @@ impl<'a> Watch<'a> {
         if let Some(signal) = stopped_for {
             // The engines have agreed to stop, though the signal may have gone to only one of them.
             self.signal.get_or_insert((signal, Instant::now()));
-        } else if code == 0 {
+        } else if code == 0 || self.script.as_ref().is_some_and(|script| script.is_finishing) {
         } else if self.training.is_none() {
             // A script that ends badly because it was told to stop has not failed.
             if self.phase < Phase::Stopping
@@ -273,32 +294,19 @@ impl<'a> Watch<'a> {
     }
 
     /// A rank that will never report an exit.
-    fn lose(&mut self, rank: u32, error: Error, log: &str) {
+    fn lose(&mut self, rank: u32, cause: Cause, error: Error, log: &str) {
         let Some(member) = self.members.get_mut(&rank).filter(|member| !member.is_gone) else { return };
         member.is_gone = true;
         if self.signal.is_none() {
-            let code = error.exit_code();
-            let log_tail = diagnosis::tail(log);
-            self.fail(
-                Failure { rank: Some(rank), error, log_tail, follows_another: false, at: wire::now() },
-                code,
-            );
+            let (code, log_tail) = (error.exit_code(), diagnosis::tail(log));
+            self.fail(Failure { rank: Some(rank), log_tail, ..Failure::new(cause, error) }, code);
         }
     }
 
     fn or_fail(&mut self, act: impl FnOnce(&mut Self) -> Result<(), Error>) {
         if let Err(error) = act(self) {
             let code = error.exit_code();
-            self.fail(
-                Failure {
-                    rank: None,
-                    error,
-                    log_tail: String::new(),
-                    follows_another: false,
-                    at: wire::now(),
-                },
-                code,
-            );
+            self.fail(Failure::new(Cause::Launch, error), code);
         }
     }
 

@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
-use hpurun_core::{Device, EngineKind, Error, Mode, Result, parse_time_limit, variables};
+use hpurun_core::record::Status;
+use hpurun_core::{Cause, Device, EngineKind, Error, Mode, Result, parse_time_limit, variables};
 use hpurun_node::{Environment, python};
 use hpurun_request::{DeviceFlags, EmulationFlags, Request, Run, RunFlags, Train};
 
-use crate::{Emulation, Job, Placement, Plan, Work, engine, script};
+use crate::{Emulation, Job, Outcome, Placement, Plan, ScriptOptions, Work, engine, script};
 
 impl Job {
     /// A job on the device that these flags choose.
@@ -51,7 +52,27 @@ impl Plan {
         let work =
             script::resolve(run.script.command.clone(), run.script.module, python.as_ref(), environment)?;
         let job = Job { python, ..Job::on_device("run", work, &run.device)? };
-        job.plan(Placement::resolve(run.ranks.count(), hosts, environment)?, &run.run, environment)
+        let placement = Placement::resolve(run.ranks.count(), hosts, environment)?;
+        Job { script: Some(script_options(run, &placement)?), ..job }.plan(placement, &run.run, environment)
+    }
+
+    /// The plan of the next attempt, if `--restarts` or `--preempt-at` asks for one after this outcome.
+    pub fn retry(&self, outcome: &Outcome) -> Option<Self> {
+        let mut plan = self.clone();
+        let script = plan.job.script.as_mut().filter(|_| !outcome.was_signalled)?;
+        if outcome.record.status == Status::Interrupted {
+            script.preempt_at.take()?;
+            tracing::info!("the first attempt was stopped as planned; starting the next, as a retry would");
+            return Some(plan);
+        }
+        // These would only happen again.
+        let cause = outcome.record.failure.as_ref()?.cause;
+        if matches!(cause, Cause::Usage | Cause::CardUnused) || script.restart_count >= script.max_restarts {
+            return None;
+        }
+        script.restart_count += 1;
+        tracing::info!("restarting all ranks: restart {} of {}", script.restart_count, script.max_restarts);
+        Some(plan)
     }
 
     pub fn of_train(train: &Train, environment: &Environment) -> Result<Self> {
@@ -85,6 +106,35 @@ impl Plan {
             other => Err(Error::usage(format!("`{}` starts no ranks of its own", other.name()))),
         }
     }
+}
+
+fn script_options(Run { probe, retry, study, .. }: &Run, placement: &Placement) -> Result<ScriptOptions> {
+    if let (Placement::Rank(launcher), 2..) = (placement, placement.world_size())
+        && (retry.restarts > Some(0) || retry.preempt_at.is_some())
+    {
+        return Err(Error::usage(format!(
+            "hpurun cannot restart ranks that {} has started",
+            launcher.family
+        ))
+        .fix("remove --restarts and --preempt-at, or let hpurun start the ranks with -n"));
+    }
+    if retry.preempt_at.zip(probe.steps).is_some_and(|(preempt_at, steps)| preempt_at >= steps) {
+        return Err(Error::usage("--steps would end the script before --preempt-at stops it")
+            .fix("give --preempt-at a smaller number than --steps"));
+    }
+    Ok(ScriptOptions {
+        measure: !probe.no_probe,
+        steps: probe.steps,
+        stall_limit: probe.stall_limit(placement.world_size()),
+        profile: probe.profile,
+        on_retry: retry.arguments(),
+        restart_count: 0,
+        max_restarts: retry.restarts.unwrap_or(0),
+        preempt_at: retry.preempt_at,
+        study_folder: study.study_folder.as_deref().map(fs_err::canonicalize).transpose()?,
+        trace_seed: study.trace_seed,
+        rounding_noise: study.rounding_noise,
+    })
 }
 
 /// A Pod cannot read its own deadline, so its manifest repeats it.

@@ -3,13 +3,14 @@
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::{AsFd, OwnedFd};
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering;
 
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::pty::{Winsize, openpty};
 use nix::sys::termios::{OutputFlags, SetArg, tcgetattr, tcsetattr};
 
+use super::Shared;
 use crate::wire::{Sender, Stream};
 
 const BUFFER: usize = 1 << 16;
@@ -33,11 +34,11 @@ pub fn open(terminal: Option<(u16, u16)>) -> io::Result<(File, OwnedFd)> {
     Ok((ends.master.into(), ends.slave))
 }
 
-/// Sends until the pipe ends. Once `closed` is set it drops the pipe, so that the child sees a broken one.
-pub fn pump(mut pipe: File, stream: Stream, by_line: bool, head: &Sender, closed: &AtomicBool) {
+/// Sends until the pipe ends. Once the stream is closed it drops the pipe, so that the child sees a broken one.
+pub(super) fn pump(mut pipe: File, stream: Stream, by_line: bool, head: &Sender, shared: &Shared) {
     let mut buffer = vec![0; BUFFER];
     let mut held = 0;
-    while !closed.load(Ordering::SeqCst) {
+    while !shared.closed[stream as usize].load(Ordering::SeqCst) {
         let is_idle = held > 0
             && poll(&mut [PollFd::new(pipe.as_fd(), PollFlags::POLLIN)], PollTimeout::from(LINE_TIMEOUT_MS))
                 == Ok(0);
@@ -46,7 +47,10 @@ pub fn pump(mut pipe: File, stream: Stream, by_line: bool, head: &Sender, closed
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
                 // A terminal reports its end as an error.
                 Ok(0) | Err(_) => break,
-                Ok(count) => held += count,
+                Ok(count) => {
+                    held += count;
+                    shared.output_bytes.fetch_add(count as u64, Ordering::Relaxed);
+                }
             }
         }
         let whole_lines = buffer[..held].iter().rposition(|byte| b"\n\r".contains(byte)).map(|last| last + 1);

@@ -48,6 +48,10 @@ pub struct StepDifference {
     pub layers: Vec<LayerDifference>,
     /// What is allowed at this step.
     pub tolerances: Tolerances,
+    /// Of a script: the difference in how far the whole model has moved, and its tolerance. It shows a wrong learning
+    /// rate even where rounding hides the direction.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub step_size: Option<[f64; 2]>,
 }
 
 /// One parameter in one step.
@@ -58,6 +62,9 @@ pub struct LayerDifference {
     pub gradient: Option<f64>,
     /// Between the weights' changes since the start.
     pub weights: Option<f64>,
+    /// Of a script: this layer's own tolerances for those two, in place of the step's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tolerances: Option<[f64; 2]>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -66,11 +73,22 @@ pub enum Quantity {
     Loss,
     Gradient,
     Weights,
+    StepSize,
+    InitialWeights,
+    /// A layer that only one side has, or trains.
+    Use,
 }
 
 impl fmt::Display for Quantity {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.pad(&format!("{self:?}").to_lowercase())
+        formatter.pad(match self {
+            Self::Loss => "loss",
+            Self::Gradient => "gradient",
+            Self::Weights => "weights",
+            Self::StepSize => "size of the update",
+            Self::InitialWeights => "initial weights",
+            Self::Use => "use",
+        })
     }
 }
 
@@ -88,15 +106,22 @@ pub struct Parting {
 }
 
 impl StepDifference {
+    /// For the gradient and the weights.
+    pub fn tolerances_of(&self, layer: &LayerDifference) -> [f64; 2] {
+        layer.tolerances.unwrap_or([self.tolerances.gradient, self.tolerances.weights])
+    }
+
     /// A wrong gradient spoils those computed after it, so layers are searched from the output, as they are
     /// computed.
     pub(super) fn parting(&self) -> Option<Parting> {
-        let Tolerances { loss, gradient, weights } = self.tolerances;
-        let layers = || self.layers.iter().rev();
+        let layers = || self.layers.iter().rev().map(|layer| (layer, self.tolerances_of(layer)));
         let gradients =
-            layers().map(|layer| (Quantity::Gradient, Some(&layer.name), layer.gradient, gradient));
-        let changes = layers().map(|layer| (Quantity::Weights, Some(&layer.name), layer.weights, weights));
-        let mut all = gradients.chain(changes).chain([(Quantity::Loss, None, self.loss, loss)]);
+            layers().map(|(it, [limit, _])| (Quantity::Gradient, Some(&it.name), it.gradient, limit));
+        let changes = layers().map(|(it, [_, limit])| (Quantity::Weights, Some(&it.name), it.weights, limit));
+        let size =
+            self.step_size.map(|[difference, limit]| (Quantity::StepSize, None, Some(difference), limit));
+        let loss = (Quantity::Loss, None, self.loss, self.tolerances.loss);
+        let mut all = gradients.chain(changes).chain(size).chain([loss]);
         let (quantity, layer, difference, tolerance) = all.find(|(.., difference, tolerance)| {
             difference.is_none_or(|difference| difference > *tolerance)
         })?;
@@ -125,6 +150,15 @@ pub(super) fn between(
     if names(first) != names(second) {
         return refuse("their steps or layers are not the same");
     }
+    Ok(of_steps(first, second, tolerances))
+}
+
+/// Of the steps that both have, whose layers must be the same.
+pub(super) fn of_steps(
+    first: &Trace,
+    second: &Trace,
+    tolerances: impl Fn(u64) -> Tolerances,
+) -> Vec<StepDifference> {
     let difference = |((first, second), step): ((&TracedStep, &TracedStep), u64)| {
         let gradients = of_layers([first, second], |layer| layer.gradient.as_ref());
         let changes = of_layers([first, second], |layer| layer.weight_change.as_ref());
@@ -138,20 +172,19 @@ pub(super) fn between(
                     name: layer.name.clone(),
                     gradient,
                     weights,
+                    tolerances: None,
                 })
                 .collect(),
             tolerances: tolerances(step),
+            step_size: None,
         }
     };
-    Ok(first.steps.iter().zip(&second.steps).zip(1..).map(difference).collect())
+    first.steps.iter().zip(&second.steps).zip(1..).map(difference).collect()
 }
 
 fn of_layers(steps: [&TracedStep; 2], tensor: fn(&TracedLayer) -> Option<&Sketch>) -> Vec<Option<f64>> {
-    let whole = |step: &TracedStep| {
-        step.layers.iter().filter_map(tensor).map(|sketch| sketch.length().powi(2)).sum::<f64>().sqrt()
-    };
     // The smaller, so that one side's explosion hides nothing.
-    let floor = NEGLIGIBLE * whole(steps[0]).min(whole(steps[1]));
+    let floor = NEGLIGIBLE * whole(steps[0], tensor).min(whole(steps[1], tensor));
     let difference = |(first, second)| {
         let (first, second) = tensor(first).zip(tensor(second))?;
         Some(relative(first.distance(second)?, first.length().max(second.length()).max(floor)))
@@ -159,7 +192,12 @@ fn of_layers(steps: [&TracedStep; 2], tensor: fn(&TracedLayer) -> Option<&Sketch
     steps[0].layers.iter().zip(&steps[1].layers).map(difference).collect()
 }
 
-fn relative(distance: f64, size: f64) -> f64 {
+/// The norm of one tensor of all layers together.
+pub(super) fn whole(step: &TracedStep, tensor: fn(&TracedLayer) -> Option<&Sketch>) -> f64 {
+    step.layers.iter().filter_map(tensor).map(|sketch| sketch.length().powi(2)).sum::<f64>().sqrt()
+}
+
+pub(super) fn relative(distance: f64, size: f64) -> f64 {
     if distance == 0.0 { 0.0 } else { distance / size }
 }
 
@@ -179,7 +217,13 @@ mod tests {
             layers: ["a", "b", "c"].map(|name| layer(step, name)).into(),
         };
         let steps = (1..=10).map(step).collect();
-        Trace { format: 1, initial_weights_sha256: "w".into(), batches_sha256: "b".into(), steps }
+        Trace {
+            format: 1,
+            initial_weights_sha256: "w".into(),
+            batches_sha256: "b".into(),
+            steps,
+            ..Trace::default()
+        }
     }
 
     fn parting(other: &Trace, precision: Precision) -> Option<(u64, Quantity, Option<String>)> {

@@ -10,11 +10,14 @@ use hpurun_launch::{Children, Plan, StudyFolder, choose_device, engine, operator
 use hpurun_node::{Environment, Node, Root, verdicts};
 use hpurun_request::{
     CardFlags, Compare, DeviceFlags, Flags, FolderFlags, HostFlags, Hyperparameters, LaunchFlags,
-    LoggingFlags, RankFlags, RunFlags, Train, TrainingFlags,
+    LoggingFlags, RankFlags, Request, RunFlags, Train, TrainingFlags,
 };
 
-use super::{COMPARISON_FILE, Comparison, Evidence, Recording};
+use super::{COMPARISON_FILE, Comparison, Evidence, Recording, Script, script};
 use crate::Finished;
+
+/// Otherwise cuDNN rounds an fp32 convolution's inputs to 10 bits, which is beyond fp32's tolerances.
+pub(super) const NO_TF32: (&str, &str) = ("NVIDIA_TF32_OVERRIDE", "0");
 
 /// Runs each side whose device is here and that has no recording, and compares the two.
 pub fn compare(request: &Compare, logging: &LoggingFlags) -> Result<Finished<Comparison>> {
@@ -26,10 +29,10 @@ pub fn compare(request: &Compare, logging: &LoggingFlags) -> Result<Finished<Com
         names[1] += "-2";
     }
     let mut measured = Vec::new();
-    for ((target, evidence), name) in sides.into_iter().zip(names) {
+    for (index, ((target, evidence), name)) in sides.into_iter().zip(names).enumerate() {
         let evidence = match evidence {
             Some(evidence) => evidence,
-            None => measure(&request, target, &folder.path.join(name), &mut children)?,
+            None => measure(&request, index, &folder.path.join(name), &mut children)?,
         };
         if let Some(code) = children.interruption() {
             tracing::warn!(
@@ -63,15 +66,18 @@ pub(crate) fn plan(request: &Compare) -> Result<(Compare, Sides)> {
         Error::usage("--devices takes exactly two devices").fix("write them as in --devices cuda,hpu")
     })?;
     let mut sides = targets.map(|target| (target, None));
-    let request = Compare { hyperparameters: read_recordings(request, &mut sides)?, ..request.clone() };
+    if has_script(request) {
+        script::check_flags(request)?;
+    }
+    let request = read_recordings(request, &mut sides)?;
     if request.hyperparameters.epochs == Some(0) {
         return Err(Error::usage("--epochs 0 trains nothing to compare").fix("remove it"));
     }
     let (node, environment) = (Node::probe(&Root::from_environment()), Environment::current());
-    for (target, evidence) in sides.iter_mut().filter(|(_, evidence)| evidence.is_none()) {
+    for (index, (target, evidence)) in sides.iter_mut().enumerate().filter(|(_, (_, it))| it.is_none()) {
         *evidence = absence(target.device, emulates, &node, &environment).map(Evidence::Absent);
         if evidence.is_none() {
-            Plan::of_child(&training(&request, *target, ".".as_ref()).into()).map_err(|error| {
+            Plan::of_child(&side_request(&request, index, ".".as_ref())).map_err(|error| {
                 let message = format!("{target} cannot run, so nothing ran: {error}");
                 Error { fix: error.fix, ..Error::usage(message) }
             })?;
@@ -80,7 +86,14 @@ pub(crate) fn plan(request: &Compare) -> Result<(Compare, Sides)> {
     Ok((request, sides))
 }
 
+fn has_script(request: &Compare) -> bool {
+    !request.script.command.is_empty()
+}
+
 fn code(request: &Compare, target: Target) -> Code {
+    if has_script(request) {
+        return Code::default();
+    }
     let environment = Environment::current();
     let python = request.python.path.as_deref().or(environment.get(variables::PYTHON).map(Path::new));
     engine::code(target.engine, target.device, python, &environment)
@@ -119,9 +132,9 @@ fn absence(device: Device, emulates: bool, node: &Node, environment: &Environmen
     }
 }
 
-/// Fills in the sides that are recorded, and returns the training flags for the others.
-fn read_recordings(request: &Compare, sides: &mut Sides) -> Result<Hyperparameters> {
-    let mut flags = request.hyperparameters.clone();
+/// Fills in the sides that are recorded, and returns the request with their flags, for the others.
+fn read_recordings(request: &Compare, sides: &mut Sides) -> Result<Compare> {
+    let (mut flags, mut steps) = (request.hyperparameters.clone(), request.steps);
     for (index, path) in request.recorded.iter().enumerate() {
         let (recording, file) = (Recording::read(path)?, path.display().to_string());
         let target = recording.target;
@@ -134,6 +147,22 @@ fn read_recordings(request: &Compare, sides: &mut Sides) -> Result<Hyperparamete
                 "name it in --devices, as in --devices {target},hpu, and pass one recording for it"
             )));
         };
+        match (&recording.script, has_script(request)) {
+            (None, true) => {
+                return Err(Error::usage(format!("{file} is a recording of a built-in model"))
+                    .fix("record the script too, or remove it from this command"));
+            }
+            // The file may come from anyone, so its command is never run.
+            (Some(script), false) if request.recorded.len() < 2 => {
+                return Err(Error::usage(format!("{file} is a recording of `{}`", script.command.join(" ")))
+                    .fix("end this command with the script and its arguments"));
+            }
+            (Some(script), _) if *steps.get_or_insert(script.steps) != script.steps => {
+                return Err(Error::usage(format!("{file} was recorded with --steps {}", script.steps))
+                    .fix("remove --steps; two recordings must have the same"));
+            }
+            _ => {}
+        }
         let recorded = hyperparameters(&recording, path)?;
         let (own, given) = (recorded.to_words(), flags.to_words());
         if given.iter().any(|flag| !own.contains(flag)) || (index > 0 && given != own) {
@@ -148,13 +177,20 @@ fn read_recordings(request: &Compare, sides: &mut Sides) -> Result<Hyperparamete
         }
         (flags, *side) = (recorded, Some(Evidence::Recorded(recording.into(), file)));
     }
-    Ok(flags)
+    Ok(Compare { hyperparameters: flags, steps, ..request.clone() })
 }
 
 /// The file may come from anyone, so it gets no other flags than these.
 fn hyperparameters(recording: &Recording, file: &Path) -> Result<Hyperparameters> {
     Hyperparameters::parse(&recording.flags)
         .map_err(|why| Error::usage(format!("{} is damaged: {why}", file.display())))
+}
+
+/// The run of side `index`, into a folder within the comparison's.
+fn side_request(request: &Compare, index: usize, out: &Path) -> Request {
+    let train = training(request, request.targets()[index], out);
+    let study = out.parent().filter(|parent| parent.is_dir()).unwrap_or(out);
+    if has_script(request) { script::request(request, index, train, study).into() } else { train.into() }
 }
 
 fn training(request: &Compare, target: Target, out: &Path) -> Train {
@@ -178,28 +214,38 @@ fn training(request: &Compare, target: Target, out: &Path) -> Train {
 }
 
 /// Runs a side in the folder `run`, and writes its recording next to that.
-fn measure(request: &Compare, target: Target, run: &Path, children: &mut Children) -> Result<Evidence> {
-    let (file, train) = (run.with_extension("json"), training(request, target, &std::path::absolute(run)?));
+fn measure(request: &Compare, index: usize, run: &Path, children: &mut Children) -> Result<Evidence> {
+    let (target, flags) = (request.targets()[index], request.hyperparameters.to_words());
+    let (file, side) = (run.with_extension("json"), side_request(request, index, &std::path::absolute(run)?));
+    let script = if let Request::Run(run) = &side { Some(run.as_ref().clone()) } else { None };
     if file.exists() {
         let earlier = Recording::read(&file)?;
         let result = &earlier.measurement.result;
         if hyperparameters(&earlier, &file)? != request.hyperparameters
-            || result.emulated != train.device.card.emulation.emulate_hpu
+            || result.emulated != (target.device == Device::Hpu && request.card.emulation.emulate_hpu)
+            || earlier.script != script.as_ref().map(Script::of)
         {
             return Err(Error::usage(format!("{} was measured with other flags", file.display()))
                 .fix("use the earlier flags, or start a new comparison with another --out"));
         }
-        if result.status == Status::Succeeded {
+        // A script that has been edited since is measured again.
+        if result.status == Status::Succeeded
+            && result.script_sha256 == Plan::of_child(&side)?.job.script_digest()
+        {
             return Ok(Evidence::Ran(earlier.into()));
         }
     }
     // An attempt that failed or was interrupted.
     files::set_aside(run)?;
     tracing::info!("measuring {target}");
-    // Otherwise cuDNN rounds an fp32 convolution's inputs to 10 bits, which is beyond fp32's tolerances.
-    children
-        .run(&train.into(), None, |command| command.env("NVIDIA_TF32_OVERRIDE", "0").stdout(Stdio::null()))?;
-    Ok(match Recording::of_run(target, &request.hyperparameters.to_words(), code(request, target), run) {
+    let recording = match script {
+        Some(script) => script::record(script, target, &flags, children),
+        None => {
+            children.run(&side, None, |command| command.envs([NO_TF32]).stdout(Stdio::null()))?;
+            Recording::of_run(target, &flags, code(request, target), run)
+        }
+    };
+    Ok(match recording {
         Ok(recording) if children.interruption().is_none() => {
             files::write_json(&file, &recording)?;
             tracing::info!("recorded {target} in {}", file.display());

@@ -1,6 +1,7 @@
 //! The size to use: the fastest of those that are efficient enough and reach the target.
 
 use hpurun_core::counted;
+use hpurun_request::Request;
 use serde::{Deserialize, Serialize};
 
 use super::{Measure, Point, Sample, Study, THROUGHPUT_MARK};
@@ -10,7 +11,7 @@ use crate::{Label, percent};
 const LARGE_SHARE: f64 = 0.1;
 /// Caches can lift an efficiency a little over 100%, but seldom over this.
 const TOO_EFFICIENT: f64 = 1.2;
-/// Under this, one pause of the machine can decide a built-in model's speed.
+/// Under this, one pause of the machine can decide a speed.
 const MIN_TIMED_SECONDS: f64 = 1.0;
 /// Under this, a script's wall time is mostly the start of Python and PyTorch.
 const MIN_WALL_SECONDS: f64 = 10.0;
@@ -46,12 +47,26 @@ pub(super) fn advise(study: &Study) -> Result<Advice, String> {
         })
     };
     let too_short = match study.measure {
-        Measure::Throughput => shortest(|sample| sample.timed_seconds, MIN_TIMED_SECONDS)
-            .map(|why| format!("{why} Raise --epochs or --max-training-step.")),
+        Measure::Throughput => shortest(|sample| sample.timed_seconds, MIN_TIMED_SECONDS).map(|why| {
+            match study.workload.is_script() {
+                true => format!("{why} Raise --steps, or give the script more work."),
+                false => format!("{why} Raise --epochs or --max-training-step."),
+            }
+        }),
+        // With the same steps at each size, only the examples in a step would say how much work was done.
+        Measure::WallTime if Request::parse(&study.workload.command).is_ok_and(|it| has_step_limit(&it)) => {
+            Some(format!(
+                "The script's examples per second are unknown. Raise --steps, or have it print {THROUGHPUT_MARK}NUMBER."
+            ))
+        }
         Measure::WallTime => shortest(|sample| Some(sample.wall_seconds), MIN_WALL_SECONDS)
             .map(|why| format!("{why} Give the script more work, or have it print {THROUGHPUT_MARK}NUMBER.")),
     };
     too_short.map_or(Ok(advice), Err)
+}
+
+fn has_step_limit(request: &Request) -> bool {
+    matches!(request, Request::Run(run) if run.probe.steps.is_some())
 }
 
 fn choose(study: &Study) -> Option<Advice> {
@@ -97,6 +112,13 @@ fn choose(study: &Study) -> Option<Advice> {
     if sizes.iter().any(|size| size.efficiency > TOO_EFFICIENT) {
         reasons.push(
             "An efficiency far over 100% suggests that something slowed the smallest size; measure again."
+                .into(),
+        );
+    }
+    if study.points.iter().flat_map(|point| &point.samples).any(|sample| sample.has_no_process_group) {
+        reasons.push(
+            "The script does not use torch.distributed. Unless its ranks share gradients in another way, each trains \
+             its own copy of the model, and more cards do not help."
                 .into(),
         );
     }

@@ -23,6 +23,7 @@ pub fn bench(request: &Bench, logging: &LoggingFlags) -> Result<Finished<Study>>
     }
     let mut children = Children::new(logging)?;
     if let (true, Some(folder)) = (request.part, &request.results.folder.out) {
+        fs_err::create_dir_all(folder)?;
         measure(&work, &mut study, folder, &mut children, |_| Ok(()))?;
         return Ok(Finished::unreported(children.interruption().unwrap_or(exit_code(&study))));
     }
@@ -42,7 +43,7 @@ pub(crate) fn plan(request: &Bench) -> Result<Option<u32>> {
     sizes.sort_unstable();
     let mut threads = None;
     for cards in sizes {
-        let plan = Plan::of_child(&work.run(cards, FolderFlags::at("."))).map_err(|error| {
+        let plan = Plan::of_child(&work.run(cards, ".".as_ref(), ".".as_ref())).map_err(|error| {
             let message = format!("the study cannot run on {}: {error}", counted(cards, "card"));
             Error { fix: error.fix, ..Error::usage(message) }
         })?;
@@ -58,9 +59,10 @@ pub(super) fn open(flags: &FolderFlags, study: &mut Study) -> Result<StudyFolder
     let folder = StudyFolder::claim(flags, "bench")?;
     if folder.path.join(STUDY_FILE).exists() {
         let earlier = Study::read(&folder.path)?;
-        let meaning = |study: &Study| (Request::parse(&study.workload.command), study.workload.scaling);
+        let meaning =
+            |study: &Study| (Request::parse(&study.workload.command), study.workload.given_scaling());
         if meaning(&earlier) != meaning(study) {
-            let (scaling, command) = (earlier.workload.scaling, earlier.workload.command.join(" "));
+            let (scaling, command) = (earlier.workload.given_scaling(), earlier.workload.command.join(" "));
             let message = format!(
                 "{} is a study of other work: {scaling} scaling of `{command}`",
                 folder.path.display()
@@ -101,12 +103,15 @@ fn measure(
             done + 1,
             study.repeats
         );
-        let run =
-            work.run(cards, FolderFlags::at(std::path::absolute(Size::new(folder, cards).next_run()?)?));
+        let run = work.run(
+            cards,
+            &std::path::absolute(folder)?,
+            &std::path::absolute(Size::new(folder, cards).next_run()?)?,
+        );
         // Only the study's results go to stdout.
         let stdout = if run.script().is_some() { std::io::stderr().into() } else { Stdio::null() };
         children.run(&run, None, |command| {
-            command.env(variables::SCALING, study.workload.scaling.to_string()).stdout(stdout);
+            command.env(variables::SCALING, work.scaling().to_string()).stdout(stdout);
             command.envs(study.threads.map(|threads| ("OMP_NUM_THREADS", threads.to_string())))
         })?;
         study.gather(folder)?;

@@ -28,10 +28,18 @@ pub struct Sample {
     pub script_sha256: Option<String>,
     /// Its longest rank's time.
     pub wall_seconds: f64,
-    /// The time over which a built-in model's speed was taken.
+    /// The time over which hpurun took the speed.
     pub timed_seconds: Option<f64>,
     /// Over all ranks, without warm-up.
     pub images_per_second: Option<f64>,
+    /// Whether that is a script's examples as the probe counted them, and not a throughput that it printed.
+    #[serde(default)]
+    pub is_measured_by_probe: bool,
+    /// Of a script, over all ranks.
+    pub examples_per_step: Option<u64>,
+    /// Whether a script's ranks stepped without a process group of torch.distributed.
+    #[serde(default)]
+    pub has_no_process_group: bool,
     /// The first steps, which compile.
     pub warmup_seconds: Option<f64>,
     /// The share of a step spent assembling its batch.
@@ -128,10 +136,7 @@ fn sample(record: &RunRecord, folder: &Path, target: Option<f64>) -> Result<Samp
         wall_seconds: longest_rank.unwrap_or(record.wall_seconds),
         ..Sample::default()
     };
-    let Some(training) = &record.training else {
-        let log = fs_err::File::open(folder.join(LOGS_FOLDER).join("rank-0.log"));
-        return Ok(Sample { images_per_second: log.map_or(Ok(None), reported_throughput)?, ..common });
-    };
+    let Some(training) = &record.training else { return script_sample(record, folder, common) };
     let timing = training.timing.as_ref();
     let measuring = timing.and_then(|timing| Some(timing.communication.as_ref()?.measuring_seconds));
     let tests = Metrics::read(folder)?.tests;
@@ -145,6 +150,25 @@ fn sample(record: &RunRecord, folder: &Path, target: Option<f64>) -> Result<Samp
         communication_share: timing.and_then(|timing| timing.communication_share(record.world_size)),
         accuracy: crate::accuracy(training),
         seconds_to_target: on_target.map(|test| test.train_seconds),
+        ..common
+    })
+}
+
+/// A throughput that the script prints wins over the probe's.
+fn script_sample(record: &RunRecord, folder: &Path, common: Sample) -> Result<Sample> {
+    let log = fs_err::File::open(folder.join(LOGS_FOLDER).join("rank-0.log"));
+    let printed = log.map_or(Ok(None), reported_throughput)?;
+    let progress = record.progress.clone().unwrap_or_default();
+    let first = progress.rank_progress.first();
+    let measured = progress.examples_per_second.filter(|_| printed.is_none());
+    Ok(Sample {
+        images_per_second: printed.or(measured),
+        is_measured_by_probe: measured.is_some(),
+        timed_seconds: measured.and(first).map(|rank| rank.timed_seconds),
+        examples_per_step: progress.examples_per_step,
+        has_no_process_group: record.world_size > 1 && first.is_some_and(|rank| rank.group_size.is_none()),
+        warmup_seconds: first.map(|rank| rank.warmup_seconds),
+        data_share: progress.data_share,
         ..common
     })
 }

@@ -4,8 +4,12 @@ use proptest::test_runner::RngSeed;
 use super::*;
 
 fn study(scaling: Scaling, target_accuracy: Option<f64>, sizes: Vec<(u32, Vec<Sample>)>) -> Study {
-    let mut study =
-        Study::new(Workload { command: vec!["train".into()], scaling, target_accuracy }, &[], 1, 0.7);
+    let mut study = Study::new(
+        Workload { command: vec!["train".into()], scaling, given_scaling: None, target_accuracy },
+        &[],
+        1,
+        0.7,
+    );
     study.points = sizes.into_iter().map(|(cards, samples)| Point::new(cards, samples, None)).collect();
     study.conclude();
     study
@@ -69,6 +73,17 @@ fn wall_time_is_read_by_the_kind_of_scaling() {
     // Throughputs and times cannot be divided by each other.
     let mixed = study(Scaling::Strong, None, vec![(1, vec![at(5.0)]), (2, taking(450.0))]);
     assert_eq!((mixed.measure, mixed.points[1].speedup), (Measure::WallTime, Some(2.0)));
+}
+
+#[test]
+fn the_examples_in_a_step_tell_weak_scaling_from_strong() {
+    let observed = |steps: [u64; 3]| {
+        let size = |(cards, examples)| (cards, vec![Sample { examples_per_step: Some(examples), ..at(1.0) }]);
+        study(Scaling::Strong, None, [1, 8, 16].into_iter().zip(steps).map(size).collect()).observed_scaling()
+    };
+    assert_eq!([[32, 256, 512], [1, 8, 16]].map(observed), [Some(Scaling::Weak); 2]);
+    assert_eq!([[512, 512, 512], [100, 96, 96]].map(observed), [Some(Scaling::Strong); 2]);
+    assert_eq!(observed([64, 128, 256]), None);
 }
 
 #[test]

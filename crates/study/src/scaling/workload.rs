@@ -1,10 +1,12 @@
 //! The command that each run of a study is.
 
+use std::path::Path;
+
 use hpurun_core::{Error, Result, Scaling};
 use hpurun_node::Environment;
 use hpurun_request::{
-    Bench, Flags, FolderFlags, Forwarded, RankFlags, Request, ResultFlags, Run, RunFlags, Train,
-    TrainingFlags,
+    Bench, Flags, FolderFlags, Forwarded, ProbeFlags, RankFlags, Request, ResultFlags, Run, RunFlags,
+    StudyRunFlags, Train, TrainingFlags,
 };
 
 use super::Workload;
@@ -23,6 +25,10 @@ impl Work {
             return Err(Error::usage(message).fix("put the script's own flags after it"));
         }
         Ok(Self { bench: bench.clone(), scaling: bench.scaling.unwrap_or(Scaling::Strong) })
+    }
+
+    pub fn scaling(&self) -> Scaling {
+        self.scaling
     }
 
     fn built_in(bench: &Bench) -> Result<Self> {
@@ -57,25 +63,36 @@ impl Work {
 
     /// What all runs share. Hosts and launch flags may change when a study is resumed, so they are not in it.
     pub fn workload(&self) -> Workload {
-        let command = self.request(RankFlags::default(), RunFlags::default()).to_words();
-        Workload { command, scaling: self.scaling, target_accuracy: self.bench.training.target_accuracy }
+        let probe = ProbeFlags { steps: self.bench.probe.steps, ..ProbeFlags::default() };
+        Workload {
+            command: self.request(Run { probe, ..Run::default() }).to_words(),
+            scaling: self.scaling,
+            given_scaling: Some(self.scaling),
+            target_accuracy: self.bench.training.target_accuracy,
+        }
     }
 
-    /// One run on this many cards.
-    pub fn run(&self, cards: u32, folder: FolderFlags) -> Request {
-        let run = RunFlags { folder, launch: self.bench.launch.0.clone(), ..RunFlags::default() };
-        self.request(RankFlags::total(cards, self.bench.hosts.0.clone()), run)
+    /// One run on this many cards, into the folder `out` of a study's.
+    pub fn run(&self, cards: u32, study: &Path, out: &Path) -> Request {
+        let Bench { launch: Forwarded(launch), hosts: Forwarded(hosts), probe, .. } = self.bench.clone();
+        self.request(Run {
+            ranks: RankFlags::total(cards, hosts),
+            run: RunFlags { folder: FolderFlags::at(out), launch, ..RunFlags::default() },
+            probe,
+            study: StudyRunFlags { study_folder: Some(study.to_owned()), ..StudyRunFlags::default() },
+            ..Run::default()
+        })
     }
 
-    fn request(&self, ranks: RankFlags, run: RunFlags) -> Request {
+    /// The script or the built-in model, with these flags.
+    fn request(&self, flags: Run) -> Request {
         let Bench { script, training: Forwarded(training), device: Forwarded(device), .. } =
             self.bench.clone();
-        match script.command.is_empty() {
-            true => {
-                Train { training, measure_communication: true, ranks, device, run, ..Train::default() }.into()
-            }
-            false => Run { script, ranks, device, run }.into(),
+        if !script.command.is_empty() {
+            return Run { script, device, ..flags }.into();
         }
+        let Run { ranks, run, .. } = flags;
+        Train { training, measure_communication: true, ranks, device, run, ..Train::default() }.into()
     }
 
     /// The command of the job that measures one size into `folder`.

@@ -60,6 +60,7 @@ impl Session<'_> {
             initial_weights_sha256: start.weights_sha256(),
             batches_sha256: hex::encode(digest.finalize()),
             steps,
+            ..Trace::default()
         };
         files::write_json(&self.job.out.join(trace::TRACE_FILE), &trace)
     }

@@ -3,16 +3,17 @@
 use std::time::Duration;
 
 use hpurun_core::record::{FORMAT, Failure, RunRecord, Status};
-use hpurun_core::{Error, ErrorKind, Finding, Severity};
+use hpurun_core::{Cause, Error, ErrorKind, Finding, Severity};
 
 use super::Watch;
+use crate::diagnosis;
 use crate::head::training_log::TrainingLog;
-use crate::{diagnosis, wire};
 
 pub struct Ending {
     pub record: RunRecord,
     /// Whether it ended on unusable input, before any work.
     pub was_refused: bool,
+    pub was_signalled: bool,
 }
 
 impl Watch<'_> {
@@ -21,7 +22,7 @@ impl Watch<'_> {
         let job = &self.plan.job;
         let first = self.members.values().find_map(|member| member.plan.as_ref()).or(self.plan.ranks.first());
         let exits = || self.members.values().filter_map(|member| member.exit.as_ref());
-        let mut findings: Vec<Finding> = Vec::new();
+        let mut findings: Vec<Finding> = self.script.iter().flat_map(|it| it.log.findings.clone()).collect();
         for finding in exits().flat_map(|exit| &exit.findings) {
             let place = |finding: &Finding| (finding.rule.clone(), finding.file.clone(), finding.line);
             if findings.iter().all(|known| place(known) != place(finding)) {
@@ -45,6 +46,7 @@ impl Watch<'_> {
             time_limit_seconds: job.requested_time.as_ref().map(Duration::as_secs),
             script_sha256: self.script_sha256.clone(),
             training: self.training.as_ref().map(|training| training.summary.clone()),
+            progress: self.script.as_ref().map(super::ScriptWatch::summary),
             failure: self.failure.as_ref().map(|(failure, _)| failure.clone().masked()),
             ranks: exits().map(|exit| exit.record.clone()).collect(),
             cards: exits().flat_map(|exit| exit.cards.clone()).collect(),
@@ -57,9 +59,11 @@ impl Watch<'_> {
         if let Some(code @ 1..) = self.launcher_code
             && diagnosis::is_mpi_abort(code, &self.launcher_log())
         {
-            self.failure =
-                Some((self.launcher_failure("ended the job, since a rank called MPI_Abort"), code as u8));
+            let failure = self.launcher_failure("ended the job, since a rank called MPI_Abort");
+            (self.failure, self.was_signalled) =
+                (Some((Failure { cause: Cause::MpiAbort, ..failure }, code as u8)), false);
         }
+        self.script.iter_mut().for_each(|script| script.log.finish());
         let (status, exit_code) = self.verdict();
         let mut record = RunRecord { status, exit_code: Some(exit_code), ..self.record() };
         judge_rehearsal(&mut record);
@@ -68,7 +72,7 @@ impl Watch<'_> {
             training.finish(&mut record);
         }
         let is_usage = record.failure.as_ref().is_some_and(|failure| failure.error.kind == ErrorKind::Usage);
-        Ending { record, was_refused: is_usage && !did_work }
+        Ending { record, was_refused: is_usage && !did_work, was_signalled: self.was_signalled }
     }
 
     fn verdict(&self) -> (Status, u8) {
@@ -102,8 +106,7 @@ fn judge_rehearsal(record: &mut RunRecord) {
     if let (Some(finding), Status::Succeeded) = (on_host, record.status) {
         let place = finding.file.as_ref().zip(finding.line).map(|(file, line)| format!("{file}:{line}: "));
         let error = Error::failed(place.unwrap_or_default() + &finding.message).fix(&finding.fix);
-        let (log_tail, at) = (String::new(), wire::now());
-        record.failure = Some(Failure { rank: None, error, log_tail, follows_another: false, at });
+        record.failure = Some(Failure::new(Cause::CardUnused, error));
         (record.status, record.exit_code) = (Status::Failed, Some(1));
     }
     // A script that was cut short may not have come to the card yet.

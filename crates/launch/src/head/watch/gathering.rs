@@ -5,25 +5,18 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use hpurun_core::record::Failure;
-use hpurun_core::{Error, Result, secrets};
+use hpurun_core::{Cause, Error, Result, secrets};
 
 use super::{Member, Phase, Watch};
 use crate::head::connections::SupervisorServer;
 use crate::head::{Notice, starting};
-use crate::wire::{self, Hello, Order, Preparation, Sender, Streams};
+use crate::wire::{Hello, Order, Preparation, Sender, Streams};
 use crate::{Job, Placement, RankPlan, diagnosis, folder, process};
 
 /// Time for ssh, and for a worker to compile the emulator.
 const GATHERING_TIMEOUT: Duration = Duration::from_secs(600);
 
 impl Watch<'_> {
-    pub(super) fn expected_ranks(&self) -> usize {
-        match self.plan.placement {
-            Placement::Rank(_) => 1,
-            _ => self.plan.placement.world_size() as usize,
-        }
-    }
-
     /// On a thread of its own, so that a signal need not wait for the workers.
     pub(super) fn wait_for_workers(&self) {
         let (placement, environment, notify) =
@@ -65,13 +58,16 @@ impl Watch<'_> {
         let member = Member { hello, supervisor, plan: None, last_event: None, exit: None, is_gone: false };
         self.members.insert(topology.rank, member);
         let (plan, environment, folder) = (*plan, *environment, Arc::clone(folder));
-        if self.members.len() < self.expected_ranks() {
+        if self.members.len() < self.plan.placement.started_ranks() {
             return Ok(());
         }
         let nodes: Vec<_> = self.members.values().map(|member| member.hello.node.as_str()).collect();
         let free_port = self.members.values().next().map_or(0, |first| first.hello.free_port);
+        let study = plan.job.script.as_ref().and_then(|script| script.study_folder.as_deref());
+        let first_start = folder::claimed_at(study.unwrap_or(&folder.path));
         for Member { hello, supervisor, .. } in self.members.values() {
             let mut place = plan.placement.place(hello.topology, &nodes, free_port, &folder.id, &folder.path);
+            (place.attempt, place.first_start) = (folder.attempt, first_start);
             if matches!(plan.placement, Placement::Workers(..)) {
                 place.interface.clone_from(&hello.interface);
             }
@@ -103,7 +99,7 @@ impl Watch<'_> {
         };
         check_alike(&plans)?;
         self.observer.starting(&plans, &self.folder.path);
-        plans.iter().for_each(|plan| log_decisions(plan, &self.plan.job));
+        plans.iter().for_each(|plan| log_decisions(plan, &self.plan.job, self.folder.attempt));
         let by_line = self.plan.placement.world_size() > 1;
         let terminals = if by_line || !self.observer.is_transparent() {
             [None; 2]
@@ -136,14 +132,15 @@ impl Watch<'_> {
                     .fix("check that hpurun and MPI are at the same paths on every node, and that the workers can reach this one")
             }
         };
-        Failure { rank: None, error, log_tail: self.launcher_log(), follows_another: false, at: wire::now() }
+        Failure { log_tail: self.launcher_log(), ..Failure::new(Cause::Launch, error) }
     }
 }
 
 /// For `-v` and `-vv`. A supervisor's own messages would go only to the launcher's log.
-fn log_decisions(plan: &RankPlan, job: &Job) {
+fn log_decisions(plan: &RankPlan, job: &Job, attempt: u32) {
     let (rank, node) = (plan.topology.rank, &plan.node);
-    let words: Vec<_> = job.command_line().iter().map(|word| word.to_string_lossy().into_owned()).collect();
+    let words: Vec<_> =
+        job.command_line_of(attempt).iter().map(|word| word.to_string_lossy().into_owned()).collect();
     tracing::debug!("rank {rank} on {node} starts {}", secrets::mask_command(&words).join(" "));
     tracing::debug!("rank {rank} has {}", plan.resources());
     for variable in &plan.variables {

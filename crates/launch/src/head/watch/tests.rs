@@ -12,7 +12,7 @@ use serde_json::json;
 use signal_hook::consts::{SIGQUIT, SIGUSR2};
 
 use super::*;
-use crate::wire::Frame;
+use crate::wire::{self, Frame};
 use crate::{Job, Placement, Stream, Work};
 
 const RANKS: u32 = 2;

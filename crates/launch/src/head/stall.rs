@@ -1,0 +1,131 @@
+//! Saying where the ranks of a run that does not move are, and which one differs.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::time::Duration;
+
+use hpurun_core::files;
+use serde::{Deserialize, Serialize};
+
+use crate::wire::{Activity, Wait};
+
+/// Under another launcher, each rank's hpurun leaves its state here for the others.
+const SHARED_FOLDER: &str = ".activity";
+/// Up to this many ranks of a group are named.
+const NAMED_RANKS: usize = 4;
+
+/// The last report of each supervisor. `None` for one whose rank has exited.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Ranks(pub BTreeMap<u32, Option<Activity>>);
+
+impl Ranks {
+    /// How long no rank has moved.
+    pub fn still_for(&self, world_size: u32) -> Duration {
+        let least = self.0.values().flatten().map(|activity| activity.still_for).min();
+        least.filter(|_| self.0.len() >= world_size as usize).unwrap_or_default()
+    }
+
+    /// Publishes these, of which `rank` is the only one.
+    pub fn share(&self, run: &Path, attempt: u32, rank: u32) {
+        let folder = run.join(SHARED_FOLDER).join(attempt.to_string());
+        let _ = std::fs::create_dir_all(&folder);
+        let _ = files::write_json(&folder.join(format!("{rank}.json")), self);
+    }
+
+    /// All that have been published. Without a shared run folder, some are missing and no stall is ever seen.
+    pub fn shared(run: &Path, attempt: u32) -> Self {
+        let files = std::fs::read_dir(run.join(SHARED_FOLDER).join(attempt.to_string()))
+            .into_iter()
+            .flatten()
+            .flatten();
+        let read =
+            files.filter_map(|file| serde_json::from_slice::<Self>(&std::fs::read(file.path()).ok()?).ok());
+        Self(read.flat_map(|ranks| ranks.0).collect())
+    }
+
+    fn waits(&self) -> impl Iterator<Item = &Wait> {
+        self.0.values().flatten().flat_map(|activity| &activity.waits)
+    }
+
+    /// Such as "7 ranks wait in all_reduce at train.py:88; rank 3 is in the loader at data.py:41", with that rank.
+    pub fn describe(&self) -> (String, Option<u32>) {
+        let mut groups = BTreeMap::<_, Vec<u32>>::new();
+        for Wait { rank, collective, stack } in self.waits() {
+            let inside =
+                collective.as_deref().or(stack.activity()).map(|it| format!("in {it} ")).unwrap_or_default();
+            let place = stack.place().map(|(file, line)| format!("at {file}:{line}")).unwrap_or_default();
+            let verbs = if collective.is_some() { ["waits", "wait"] } else { ["is", "are"] };
+            groups.entry((verbs, inside + &place)).or_default().push(*rank);
+        }
+        for (&rank, activity) in &self.0 {
+            let state = match activity {
+                None => (["has", "have"], "exited"),
+                Some(activity) if activity.waits.is_empty() => (["shows", "show"], "no Python stack"),
+                Some(_) => continue,
+            };
+            groups.entry((state.0, state.1.to_owned())).or_default().push(rank);
+        }
+        let mut groups: Vec<_> = groups.into_iter().collect();
+        // Of two groups of one size, the one that waits for the other comes first.
+        let order = |((verbs, place), ranks): &(([&str; 2], String), Vec<u32>)| {
+            (std::cmp::Reverse(ranks.len()), verbs[1] != "wait", !place.starts_with("in backward"))
+        };
+        groups.sort_by_key(order);
+        let odd_one = match &groups[..] {
+            [.., before, last] if order(before) == order(last) => None,
+            [.., (_, ranks)] => Some(ranks[0]).filter(|_| ranks.len() == 1),
+            [] => None,
+        };
+        let clause = |(index, (([one, many], place), ranks)): (usize, &(([&str; 2], String), Vec<u32>))| {
+            match &ranks[..] {
+                [rank] => format!("rank {rank} {one} {place}"),
+                _ if index == 0 || ranks.len() > NAMED_RANKS => {
+                    format!("{} ranks {many} {place}", ranks.len())
+                }
+                _ => format!(
+                    "ranks {} {many} {place}",
+                    ranks.iter().map(u32::to_string).collect::<Vec<_>>().join(", ")
+                ),
+            }
+        };
+        (groups.iter().enumerate().map(clause).collect::<Vec<_>>().join("; "), odd_one)
+    }
+
+    /// Each rank's whole stack.
+    pub fn stacks(&self) -> String {
+        self.waits()
+            .map(|wait| format!("rank {} (most recent call last):\n{}", wait.rank, wait.stack))
+            .collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use hpurun_probe::Stack;
+
+    use super::*;
+
+    fn ranks(state: impl Fn(u32) -> Option<&'static str>) -> Ranks {
+        let activity = |rank, dump| {
+            let stack = Stack::parse(dump);
+            let waits = vec![Wait { rank, collective: stack.collective(), stack }];
+            Activity { still_for: Duration::from_secs(u64::from(rank) + 1), waits }
+        };
+        Ranks((0..8).map(|rank| (rank, state(rank).map(|dump| activity(rank, dump)))).collect())
+    }
+
+    #[test]
+    fn the_rank_that_differs_is_named() {
+        let waiting = r#"File "/site-packages/torch/distributed/distributed_c10d.py", line 1 in all_reduce
+            File "train.py", line 88 in main"#;
+        let loading = r#"File "data.py", line 41 in __getitem__
+            File "/site-packages/torch/utils/data/dataloader.py", line 1 in __next__"#;
+        let stuck = ranks(|rank| Some(if rank == 3 { loading } else { waiting }));
+        let text = "7 ranks wait in all_reduce at train.py:88; rank 3 is in the loader at data.py:41";
+        assert_eq!(stuck.describe(), (text.into(), Some(3)));
+        assert_eq!([8, 9].map(|size| stuck.still_for(size).as_secs()), [1, 0]);
+
+        let text = "6 ranks wait in all_reduce at train.py:88; ranks 0, 1 have exited";
+        assert_eq!(ranks(|rank| (rank > 1).then_some(waiting)).describe(), (text.into(), None));
+    }
+}

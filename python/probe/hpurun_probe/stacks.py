@@ -1,0 +1,18 @@
+"""Lets the supervisor see where the main thread is. faulthandler answers even while the interpreter is blocked."""
+
+import faulthandler
+import os
+
+from . import settings
+
+
+def start() -> None:
+    if settings.STACK_SIGNAL is None:
+        return
+    path = os.path.join(os.path.dirname(os.path.dirname(__file__)), "stacks", str(os.getpid()))
+    try:
+        file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+    except OSError:
+        # Then a hang in this process is reported without its line.
+        return
+    faulthandler.register(settings.STACK_SIGNAL, file, all_threads=False)
