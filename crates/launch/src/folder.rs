@@ -49,7 +49,7 @@ pub(crate) struct RunFolder {
     pub id: String,
     /// The rank whose head this is, if other heads share the folder.
     rank: Option<u32>,
-    _running: fs_err::File,
+    running: fs_err::File,
 }
 
 pub(crate) fn random_word() -> Result<String> {
@@ -157,7 +157,12 @@ impl RunFolder {
         files::write_json(&path.join(MARKER_FILE), &marker)?;
         fs_err::create_dir_all(path.join(LOGS_FOLDER))?;
         let rank = launch.map(|(_, rank)| rank);
-        Ok(Claim::Ours(Self { path, attempt: marker.attempt, id: marker.id, rank, _running: running }))
+        Ok(Claim::Ours(Self { path, attempt: marker.attempt, id: marker.id, rank, running }))
+    }
+
+    /// Lets the next attempt in, though a thread of this one may still hold the folder.
+    pub fn release(&self) {
+        let _ = self.running.unlock();
     }
 
     fn marker(&self) -> Result<Marker> {

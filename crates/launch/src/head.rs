@@ -52,7 +52,7 @@ pub struct Outcome {
     /// Whether `result.json` holds this record.
     pub is_recorded: bool,
     /// Whether someone asked hpurun to stop.
-    pub was_signalled: bool,
+    pub was_told_to_stop: bool,
 }
 
 impl Outcome {
@@ -96,7 +96,7 @@ pub fn launch(
     let (notify, notices) = mpsc::channel();
     let on_signal = notify.clone();
     signals.send_to(Some(Box::new(move |signal| drop(on_signal.send(Notice::Signal(signal))))));
-    let Ending { mut record, was_refused, was_signalled } =
+    let Ending { mut record, was_refused, was_told_to_stop } =
         Watch::new(plan, &environment, Arc::clone(&folder), observer, notify).run(&notices);
     process::kill_descendants(&signals.inherited);
     process::reap();
@@ -112,6 +112,7 @@ pub fn launch(
     };
     if all_ended != Ok(false) {
         let _ = std::fs::remove_dir_all(emulator_state(&environment, &folder.id));
+        let _ = std::fs::remove_dir_all(folder.path.join(stall::SHARED_FOLDER));
     }
     if let Err(error) = &all_ended {
         tracing::error!(fix = error.fix, "{error}");
@@ -120,6 +121,7 @@ pub fn launch(
         }
     }
     signals.send_to(None);
+    folder.release();
     let is_recorded = all_ended.is_ok() && !is_withdrawn;
-    Ok(Outcome { record, folder: folder.path.clone(), is_recorded, was_signalled })
+    Ok(Outcome { record, folder: folder.path.clone(), is_recorded, was_told_to_stop })
 }

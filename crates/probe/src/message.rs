@@ -28,7 +28,7 @@ pub enum Message {
     /// The process waits. It ends if the answer is `exit`, and otherwise goes on.
     LastStep,
     Profile(Profile),
-    /// A retry is about to replace a file. It `starts_over` if that is a checkpoint, and it has read no file of an
+    /// A retry is about to replace a file. It `starts_over` if that is a checkpoint, and it has read none of an
     /// earlier attempt.
     Kept {
         file: String,

@@ -104,6 +104,10 @@ class SameDraws(TorchDispatchMode):
         return result
 
 
+# PyTorch crashes if it suspends a mode that nothing else refers to.
+_MODE = SameDraws()
+
+
 def _unfuse_attention_with_dropout() -> None:
     stock = torch.nn.functional.scaled_dot_product_attention
 
@@ -124,4 +128,4 @@ def start(seed: int) -> None:
     torch.default_generator.manual_seed(seed)
     _unfuse_attention_with_dropout()
     around(torch.amp.GradScaler, "__init__", after=lower_scale)  # type: ignore[attr-defined]
-    SameDraws().__enter__()
+    _MODE.__enter__()

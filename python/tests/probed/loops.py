@@ -178,26 +178,23 @@ def compiled_step():
     return model
 
 
-def distributed(wrap):
+def ddp():
     if not dist.is_initialized():
         dist.init_process_group("gloo")
-    model, optimizer = model_and_optimizer(wrap=wrap)
-    return train(model, optimizer, (batch for (batch,) in loader()))
-
-
-def ddp():
-    return distributed(nn.parallel.DistributedDataParallel)
+    return train(*model_and_optimizer(wrap=nn.parallel.DistributedDataParallel), (batch for (batch,) in loader()))
 
 
 def fsdp():
-    from torch.distributed.device_mesh import init_device_mesh
-    from torch.distributed.fsdp import fully_shard
+    import habana_frameworks.torch.distributed.hccl  # noqa: F401
+    from torch.distributed.fsdp import FullyShardedDataParallel
 
-    return distributed(lambda model: fully_shard(model, mesh=init_device_mesh("cpu", (2,))) and model)
+    dist.init_process_group("hccl")
+    sharded = model_and_optimizer(wrap=lambda it: FullyShardedDataParallel(it, device_id=torch.device("hpu", 0)))
+    return train(*sharded, (batch.to("hpu") for (batch,) in loader()))
 
 
 def report(kind):
-    weights = [getattr(weight, "to_local", weight.detach)().tolist() for weight in globals()[kind]().parameters()]
+    weights = [weight.tolist() for weight in globals()[kind]().parameters()]
     digest = hashlib.sha256(repr([weights, torch.get_rng_state().tolist()]).encode()).hexdigest()
     os.write(1, json.dumps({"losses": losses, "digest": digest, "graphs": graphs}).encode() + b"\n")
     if dist.is_initialized():

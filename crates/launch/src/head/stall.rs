@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::wire::{Activity, Wait};
 
 /// Under another launcher, each rank's hpurun leaves its state here for the others.
-const SHARED_FOLDER: &str = ".activity";
+pub const SHARED_FOLDER: &str = ".activity";
 /// Up to this many ranks of a group are named.
 const NAMED_RANKS: usize = 4;
 

@@ -78,6 +78,8 @@ pub struct Watch<'a> {
     deadline: Option<Instant>,
     has_started: bool,
     was_signalled: bool,
+    /// Whether the head itself got the signal. After a failure, mpirun may signal the supervisors.
+    was_told_to_stop: bool,
     launcher_is_running: bool,
     launcher_code: Option<i32>,
     /// The signal that the run is stopping for, and when it came.
@@ -115,6 +117,7 @@ impl<'a> Watch<'a> {
             deadline: None,
             has_started: false,
             was_signalled: false,
+            was_told_to_stop: false,
             launcher_is_running: false,
             launcher_code: None,
             signal: None,
@@ -178,6 +181,7 @@ impl<'a> Watch<'a> {
     }
 
     fn handle(&mut self, notice: Notice) {
+        self.was_told_to_stop |= matches!(notice, Notice::Signal(signal) if STOPPING.contains(&signal));
         match notice {
             Notice::Signal(SIGINT)
                 if self.signal.is_some_and(|(_, when)| when.elapsed() > Duration::from_secs(1)) =>

@@ -59,7 +59,7 @@ impl Plan {
     /// The plan of the next attempt, if `--restarts` or `--preempt-at` asks for one after this outcome.
     pub fn retry(&self, outcome: &Outcome) -> Option<Self> {
         let mut plan = self.clone();
-        let script = plan.job.script.as_mut().filter(|_| !outcome.was_signalled)?;
+        let script = plan.job.script.as_mut().filter(|_| !outcome.was_told_to_stop)?;
         if outcome.record.status == Status::Interrupted {
             script.preempt_at.take()?;
             tracing::info!("the first attempt was stopped as planned; starting the next, as a retry would");

@@ -13,7 +13,7 @@ pub struct Ending {
     pub record: RunRecord,
     /// Whether it ended on unusable input, before any work.
     pub was_refused: bool,
-    pub was_signalled: bool,
+    pub was_told_to_stop: bool,
 }
 
 impl Watch<'_> {
@@ -60,8 +60,7 @@ impl Watch<'_> {
             && diagnosis::is_mpi_abort(code, &self.launcher_log())
         {
             let failure = self.launcher_failure("ended the job, since a rank called MPI_Abort");
-            (self.failure, self.was_signalled) =
-                (Some((Failure { cause: Cause::MpiAbort, ..failure }, code as u8)), false);
+            self.failure = Some((Failure { cause: Cause::MpiAbort, ..failure }, code as u8));
         }
         self.script.iter_mut().for_each(|script| script.log.finish());
         let (status, exit_code) = self.verdict();
@@ -72,7 +71,7 @@ impl Watch<'_> {
             training.finish(&mut record);
         }
         let is_usage = record.failure.as_ref().is_some_and(|failure| failure.error.kind == ErrorKind::Usage);
-        Ending { record, was_refused: is_usage && !did_work, was_signalled: self.was_signalled }
+        Ending { record, was_refused: is_usage && !did_work, was_told_to_stop: self.was_told_to_stop }
     }
 
     fn verdict(&self) -> (Status, u8) {
