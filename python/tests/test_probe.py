@@ -78,7 +78,11 @@ def test_steps_with_an_evaluation_are_not_timed_and_reports_show_the_rest(hpurun
 
 @pytest.mark.parametrize(
     ("under", "command"),
-    [([], ["-n", 2, "--emulate-hpu", "--emulate-generation=gaudi2", LOOPS, "fsdp"]), ([], ["job.sh"]), ([*MPIRUN, "-n", 2], ["--steps=12", LOOPS, "ddp"])],
+    [
+        ([], ["-n", 2, "--emulate-hpu", "--emulate-generation=gaudi2", LOOPS, "fsdp"]),
+        ([], ["job.sh"]),
+        ([*MPIRUN, "-n", 2], ["--steps=12", LOOPS, "ddp"]),
+    ],
     ids=["fsdp", "spawn in a shell script", "under mpirun"],
 )
 def test_figures_are_over_all_ranks(hpurun, tmp_path, under, command):

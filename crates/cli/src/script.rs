@@ -33,7 +33,7 @@ pub fn run(request: &Run) -> Result<u8> {
 fn summarize(plan: &Plan, record: &RunRecord) {
     let (progress, asked) =
         (record.progress.clone().unwrap_or_default(), plan.job.script.clone().unwrap_or_default());
-    if let Some(steps) = progress.steps {
+    if let Some(steps @ 1..) = progress.steps {
         let speeds = (progress.examples_per_second, progress.steps_per_second);
         let figures = view::figures(progress.loss, speeds, record.emulated);
         tracing::info!("the script made {}{figures}", counted(steps, "step"));

@@ -40,6 +40,9 @@ pub fn launch(plan: &Plan, flags: &RunFlags, signals: &Signals) -> Result<Outcom
     view.clear();
     let outcome = outcome?;
     let Outcome { record, folder, is_recorded, .. } = &outcome;
+    if record.steps().is_some() || record.status != Status::Succeeded {
+        view.end_line();
+    }
     if let Some(failure) = &record.failure {
         // A single rank's last output is right above.
         if failure.rank.is_none() || record.world_size > 1 {

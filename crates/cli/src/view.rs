@@ -65,6 +65,14 @@ impl View {
         self.progress.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    /// So that hpurun's next message does not join the script's unfinished line.
+    pub fn end_line(&self) {
+        let was_mid_line = self.is_mid_line.each_ref().map(|it| it.swap(false, Ordering::Relaxed));
+        if was_mid_line.contains(&true) && logging::format() != LogFormat::Json {
+            let _ = io::stderr().write_all(b"\n");
+        }
+    }
+
     pub fn clear(&self) {
         if let Some(bar) = self.progress().bar.take() {
             bar.finish_and_clear();
@@ -143,6 +151,9 @@ impl Observer for View {
     }
 
     fn event(&self, event: &Event) {
+        if matches!(event, Event::Note { .. } | Event::Warning(_) | Event::Finding(_)) {
+            self.end_line();
+        }
         match event {
             Event::Started(started) => {
                 self.progress().steps_per_epoch = started.steps_per_epoch;

@@ -70,7 +70,9 @@ def _keep(path: str, *, in_place: bool = False, needs_content: bool = False, is_
             _link_or_copy(path, kept)
             if not settings.STUDY_FOLDER:
                 # A script may well open its log before it loads its checkpoint.
-                has_resumed = any(it.endswith((*CHECKPOINT_SUFFIXES, os.path.splitext(path)[1] or "/")) for it in _loaded)
+                has_resumed = any(
+                    it.endswith((*CHECKPOINT_SUFFIXES, os.path.splitext(path)[1] or "/")) for it in _loaded
+                )
                 starts_over = not has_resumed and (is_checkpoint or path.endswith(CHECKPOINT_SUFFIXES))
                 channel.send("kept", file=channel.text(path), copy=channel.text(kept), starts_over=starts_over)
         if in_place and os.path.samefile(path, kept):

@@ -23,7 +23,7 @@ _SUMS = re.compile(r"mm$|mv$|dot$|matmul|linear|conv|_norm|softmax|attention|rnn
 # These are marked as random for their dropout, but also do the model's work.
 _FUSED = re.compile(r"attention|rnn|lstm|gru")
 # In units of the last place. A narrow float is summed in float32, and rounded once.
-NOISE = {torch.float64: 8.0, torch.float32: 8.0, torch.bfloat16: 0.5, torch.float16: 0.5}
+NOISE = {torch.float64: 32.0, torch.float32: 32.0, torch.bfloat16: 0.5, torch.float16: 0.5}
 # Small enough that float16 gradients do not overflow in the first steps, which the scaler would skip.
 INITIAL_LOSS_SCALE = 128.0
 

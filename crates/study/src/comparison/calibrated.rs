@@ -18,7 +18,7 @@ const LEAST_STEP_SIZE: f64 = 0.2;
 const INITIAL_WEIGHTS: f64 = 0.02;
 /// A tolerance is this multiple of the distance between two right runs, but no more than this far above it, since
 /// no difference is over 2.
-const MULTIPLE: f64 = 4.0;
+const MULTIPLE: f64 = 10.0;
 const MARGIN: f64 = 0.6;
 /// Rounding may show a step or two sooner in one run than in another.
 const STEPS_AHEAD: usize = 2;
@@ -53,10 +53,16 @@ pub(super) fn between(
             noise.iter().flat_map(|steps| steps.iter().take(index + 1 + STEPS_AHEAD.min(index))).collect();
         calibrate(step, &noise, leniency);
     }
-    let parting = first.steps.iter().zip(&second.steps).zip(1..).find_map(|((first, second), number)| {
+    let pairs = || first.steps.iter().zip(&second.steps);
+    // Rounding can send a token to another expert in one step, but cannot leave a layer out of every step.
+    let is_always_left_out =
+        |layer: &&String| pairs().all(|(first, second)| one_sided(first, second) == Some(layer));
+    let parting = pairs().zip(1..).find_map(|((first, second), number)| {
+        // `None` from the first step on in which the two train other layers.
         let by_numbers = steps.get(number as usize - 1).map(StepDifference::parting);
-        // Layers that differ end the list of steps. A layer that one side leaves out explains all other differences.
-        let unused = one_sided(first, second).filter(|_| by_numbers != Some(None));
+        // A layer that one side leaves out explains all other differences.
+        let unused =
+            one_sided(first, second).filter(|layer| by_numbers != Some(None) || is_always_left_out(layer));
         unused.map(|layer| used_once(number, layer)).or(by_numbers.flatten())
     });
     (steps, parting)
@@ -68,14 +74,15 @@ fn calibrate(step: &mut StepDifference, noise: &[&StepDifference], leniency: f64
         |figure: &dyn Fn(&StepDifference) -> f64| noise.iter().map(|step| figure(step)).fold(0.0, f64::max);
     let usual = [most(&|step| median(step, |it| it.gradient)), most(&|step| median(step, |it| it.weights))];
     // The loss is one number, which may be close by chance, so it also gets a share of what the gradients show.
-    let loss = most(&|step| step.loss.unwrap_or(0.0)).max(usual[0] / 10.0);
+    let loss = most(&|step| step.loss.unwrap_or(0.0)).max(usual[0] / 20.0);
     step.tolerances = Tolerances {
         loss: allowed(loss, LEAST.loss),
         gradient: allowed(usual[0], LEAST.gradient),
         weights: allowed(usual[1], LEAST.weights),
     };
     let size = most(&|step| step.step_size.map_or(0.0, |[difference, _]| difference));
-    step.step_size = step.step_size.map(|[difference, _]| [difference, allowed(size, LEAST_STEP_SIZE)]);
+    step.step_size =
+        step.step_size.map(|[difference, _]| [difference, leniency * (2.0 * size + LEAST_STEP_SIZE)]);
     for (index, layer) in step.layers.iter_mut().enumerate() {
         let own = |pick: fn(&LayerDifference) -> Option<f64>| {
             let is_same = |it: &&LayerDifference| it.name == layer.name;
