@@ -13,7 +13,7 @@ from pathlib import Path
 
 HPURUN = str(Path(sys.executable).with_name("hpurun"))
 TORCHRUN = str(Path(sys.executable).with_name("torchrun"))
-ROUNDS = 7
+ROUNDS = 21
 PRINT_A_GIGABYTE = "import sys\nfor _ in range(10_000):\n    sys.stdout.write(('x' * 99 + '\\n') * 1000)\n"
 
 

@@ -3,6 +3,7 @@
 .venv/bin/python benches/probe.py
 """
 
+import os
 import subprocess
 import sys
 import sysconfig
@@ -25,14 +26,14 @@ def steps(width, layers, batches):
         optimizer.step()
         yield model
 """
-# The median step, so that a pause of the machine does not decide.
+# The step at the first decile, so that other work on the machine does not decide.
 TIMED = """
 data = torch.randn(64 * 300, 384)
 batches = torch.utils.data.DataLoader(data, 64) if sys.argv[1] == "loader" else data.split(64)
 ends = [(time.perf_counter(), model) for model in steps(384, 10, batches)]
 times = sorted(later[0] - earlier[0] for earlier, later in zip(ends, ends[1:]))
 bits = repr([weight.tolist() for weight in ends[-1][1].parameters()] + torch.get_rng_state().tolist())
-print(times[len(times) // 2], hashlib.sha256(bits.encode()).hexdigest())
+print(times[len(times) // 10], hashlib.sha256(bits.encode()).hexdigest())
 """
 MILLION_STEPS = """
 for step, _ in enumerate(steps(1, 1, (torch.ones(1, 1) for _ in range(1_000_000))), 1):
@@ -56,8 +57,10 @@ def printed(folder: Path, *arguments: str) -> list[str]:
 
 
 def main() -> None:
+    # Whether malloc hands a step's memory back to the kernel is luck, and is worth more than the probe costs.
+    os.environ.update(MALLOC_TRIM_THRESHOLD_=str(1 << 30), MALLOC_MMAP_THRESHOLD_=str(1 << 25))
     with tempfile.TemporaryDirectory() as name:
-        folder, sides = Path(name), (["--no-probe"], [])
+        folder, sides = Path(name), [["--no-probe"], []]
         for file, text in {"timed.py": MODEL + TIMED, "million.py": MODEL + MILLION_STEPS, "empty.py": ""}.items():
             (folder / file).write_text(text)
 

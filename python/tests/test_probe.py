@@ -134,6 +134,14 @@ def test_what_is_not_known_is_null(hpurun, tmp_path):
     assert shown == "[mine]\n"
 
 
+def test_a_helper_that_trains_does_not_report(hpurun, tmp_path):
+    (tmp_path / "train.py").write_text(
+        f"{TINY}\nstep()\nif os.fork(): os.wait()\nelse: [step() for _ in range(5)]\nstep()"
+    )
+    done = hpurun("run", "--out=run", "train.py")
+    assert [line["step"] for line in metrics(tmp_path / "run", "step")] == [1, 2] and "probe" not in done.stderr
+
+
 def test_a_fault_of_the_probe_costs_one_note(hpurun, tmp_path):
     breaks = "sys.modules['hpurun_probe.work'].Speed.add = None"
     (tmp_path / "train.py").write_text(f"{TINY}\nstep()\n{breaks}\nstep(), step(), print('done')")

@@ -56,6 +56,18 @@ def test_long_work_without_steps_is_no_hang(hpurun, tmp_path, work):
     hpurun("run", "--stall-limit=2s", "work.py", work)
 
 
+def test_spawned_ranks_are_named_before_their_first_step(hpurun, tmp_path):
+    (tmp_path / "spawn.py").write_text(
+        "import os, time, torch, torch.distributed as dist\n"
+        "def main(rank):\n"
+        "    dist.init_process_group('gloo', f'file://{os.getcwd()}/store', rank=rank, world_size=2)\n"
+        "    time.sleep(999) if rank else dist.barrier()\n"
+        "torch.multiprocessing.start_processes(main, nprocs=2, start_method='fork')"
+    )
+    done = hpurun("run", "--stall-limit=3s", "spawn.py", code=1)
+    assert "3s: rank 0 waits in barrier at spawn.py:4; rank 1 is at spawn.py:4" in done.stderr
+
+
 def test_a_collective_that_spins_is_no_progress(hpurun, tmp_path):
     (tmp_path / "wait.py").write_text(
         "import time\nfrom mpi4py.MPI import COMM_WORLD as world\nif world.rank: time.sleep(999)\nworld.Barrier()"

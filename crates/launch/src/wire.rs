@@ -65,7 +65,9 @@ pub struct Activity {
 /// Where the main thread of a training process is.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Wait {
-    pub rank: u32,
+    /// `None` for one of several processes, which have not told their ranks yet.
+    pub rank: Option<u32>,
+    pub pid: i32,
     /// The call in which it waits for other ranks.
     pub collective: Option<String>,
     pub stack: Stack,

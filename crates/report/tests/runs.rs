@@ -197,8 +197,12 @@ fn a_folder_with_no_run_or_from_a_later_hpurun_is_refused() {
 fn a_study_across_two_generations_of_cards_is_labelled_and_gives_no_advice() {
     for (memory_of_the_larger, is_mixed) in [(32768, false), (98304, true)] {
         let parent = tempfile::tempdir().unwrap();
-        let workload =
-            Workload { command: vec!["run".into()], scaling: Scaling::Weak, target_accuracy: None };
+        let workload = Workload {
+            command: vec!["run".into()],
+            scaling: Scaling::Weak,
+            given_scaling: None,
+            target_accuracy: None,
+        };
         let empty = json!(Study::new(workload, &[1, 8], 1, 0.7));
         let study = folder(parent.path(), "study", &[("study.json", empty.to_string())]);
         for (size, memory) in [("cards-1", 32768), ("cards-8", memory_of_the_larger)] {

@@ -8,7 +8,7 @@ import gc
 import weakref
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch._compile import _disable_dynamo
@@ -36,7 +36,7 @@ _seen = _Seen()
 # For each optimizer on the host: the backward passes that the card had made by its last step.
 _passes_at_step = weakref.WeakKeyDictionary[torch.optim.Optimizer, int]()
 # The sum of each weight of the last backward pass on the host.
-_weight_sums = WeakIdKeyDictionary()  # type: ignore[no-untyped-call]
+_weight_sums = cast(Any, WeakIdKeyDictionary)()
 
 
 @functools.cache

@@ -3,14 +3,12 @@
 This runs at the start of every Python, so it imports almost nothing until the script itself imports torch.
 """
 
-import importlib
-
 from . import settings, stacks
 from .patching import after_import
 
 
 def _start(module: str) -> None:
-    importlib.import_module(f"{__name__}.{module}").start()
+    __import__(f"{__name__}.{module}", fromlist=["start"]).start()
 
 
 stacks.start()

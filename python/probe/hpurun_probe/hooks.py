@@ -15,7 +15,7 @@ import torch
 from torch.optim.optimizer import Optimizer, register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
-from . import batches, guard
+from . import batches, guard, stacks
 from .guard import hook
 from .inputs import Inputs
 from .patching import around
@@ -158,7 +158,7 @@ class Steps:
 
     def after_fetch(self, batch: object, iterator: object) -> None:
         seconds, size, work = self.waited(), batches.size_of_batch(batch, iterator), self.work
-        evaluated = self.evaluated and self.evaluated()
+        evaluated = self.evaluated() if self.evaluated else None
         if not torch.is_grad_enabled() or (evaluated is not None and not evaluated.training):
             work.pauses += 1
             return
@@ -201,6 +201,9 @@ def _install() -> None:
         (torch.serialization, "_open_zipfile_writer", steps.on_pause, None),
     ):
         probed = around(owner, name, before and hook(before), after and hook(after))
+    if torch.distributed.is_available():
+        on_group = hook(lambda group: None if group is None else stacks.name_rank(group.rank()))
+        around(torch.distributed.distributed_c10d, "_update_default_pg", on_group)
     guard.never_compile(probed)
     # PyTorch breaks the graph inside every step() anyway, so the wrapper that calls the hooks can stay in Python.
     guard.never_compile(Optimizer.profile_hook_step(print))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import sys
 
 # Importing `typing` would take longer than all else at start-up.
@@ -19,6 +18,9 @@ def around(
     owner: Any, name: str, before: Callable[..., object] | None = None, after: Callable[..., object] | None = None
 ) -> Any:
     """Give `before` the arguments of each call. Give `after` the result, and then the arguments."""
+    # This is slow to import too, and PyTorch imports it anyway.
+    import functools
+
     stock = getattr(owner, name)
 
     @functools.wraps(stock)

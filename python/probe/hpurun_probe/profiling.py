@@ -58,7 +58,7 @@ class Profiler:
                 self.finish()
             return True
         # PyTorch runs one profiler at a time, and the script's own comes first.
-        if steps_done < self.start_after or self.steps or torch.autograd._profiler_enabled():
+        if steps_done < self.start_after or self.steps or torch._C._autograd._profiler_enabled():
             return False
         kinds: Any = torch.profiler.ProfilerActivity
         self.running = torch.profiler.profile(activities={kinds.CPU, getattr(kinds, device.upper(), kinds.CPU)})

@@ -39,9 +39,9 @@ class Reporter:
     def __init__(self, started: float) -> None:
         rank, group_size = _rank()
         answer = channel.ask("hello", rank=rank, group_size=group_size, stack=channel.stack())
-        # There is no answer if another process already reports for this rank.
+        # The answer is no number if another process already reports for this rank.
         guard.is_on = answer.isdecimal()
-        self.step = self.logged_step = int(answer or 0)
+        self.step = self.logged_step = int(answer) if guard.is_on else 0
         self.started = self.ended = self.logged_at = self.sent_at = started
         self.speed = Speed()
         self.last: Work | None = None

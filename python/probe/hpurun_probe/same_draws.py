@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import functools
 import re
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
@@ -35,7 +35,9 @@ def _host_generator(seed: int) -> torch.Generator:
     return torch.Generator().manual_seed(seed)
 
 
-def _mask(shape: torch.Size, probability: Any, generator: torch.Generator | None = None) -> torch.Tensor:
+def _mask(
+    shape: torch.Size, probability: float | torch.Tensor, generator: torch.Generator | None = None
+) -> torch.Tensor:
     """PyTorch's own Bernoulli draws depend on the CPU's maths library."""
     return torch.rand(shape, generator=generator, dtype=torch.float32, device="cpu") < probability
 
@@ -105,7 +107,7 @@ class SameDraws(TorchDispatchMode):
 
 
 # PyTorch crashes if it suspends a mode that nothing else refers to.
-_MODE = SameDraws()
+_MODE = cast(Any, SameDraws)()
 
 
 def _unfuse_attention_with_dropout() -> None:

@@ -14,6 +14,31 @@ pub const SHARED_FOLDER: &str = ".activity";
 /// Up to this many ranks of a group are named.
 const NAMED_RANKS: usize = 4;
 
+/// Ranks that are in the same state.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Group {
+    /// For one, and for several.
+    nouns: [&'static str; 2],
+    verbs: [&'static str; 2],
+    state: String,
+}
+
+const RANKS: [&str; 2] = ["rank", "ranks"];
+
+impl Group {
+    fn clause(&self, members: &[u32], is_largest: bool) -> String {
+        let Self { nouns, verbs, state } = self;
+        let names = members.iter().map(u32::to_string).collect::<Vec<_>>().join(", ");
+        match members.len() {
+            1 => format!("{} {names} {} {state}", nouns[0], verbs[0]),
+            count if is_largest || count > NAMED_RANKS => {
+                format!("{count} {} {} {state}", nouns[1], verbs[1])
+            }
+            _ => format!("{} {names} {} {state}", nouns[1], verbs[1]),
+        }
+    }
+}
+
 /// The last report of each supervisor. `None` for one whose rank has exited.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Ranks(pub BTreeMap<u32, Option<Activity>>);
@@ -49,52 +74,50 @@ impl Ranks {
 
     /// Such as "7 ranks wait in all_reduce at train.py:88; rank 3 is in the loader at data.py:41", with that rank.
     pub fn describe(&self) -> (String, Option<u32>) {
-        let mut groups = BTreeMap::<_, Vec<u32>>::new();
-        for Wait { rank, collective, stack } in self.waits() {
-            let inside =
-                collective.as_deref().or(stack.activity()).map(|it| format!("in {it} ")).unwrap_or_default();
-            let place = stack.place().map(|(file, line)| format!("at {file}:{line}")).unwrap_or_default();
-            let verbs = if collective.is_some() { ["waits", "wait"] } else { ["is", "are"] };
-            groups.entry((verbs, inside + &place)).or_default().push(*rank);
+        let mut groups = BTreeMap::<Group, Vec<u32>>::new();
+        for Wait { rank, pid, collective, stack } in self.waits() {
+            let inside = collective.as_deref().or(stack.activity()).map(|it| format!("in {it} "));
+            let place = stack.place().map(|(file, line)| format!("at {file}:{line}"));
+            let group = Group {
+                nouns: if rank.is_some() { RANKS } else { ["process", "processes"] },
+                verbs: if collective.is_some() { ["waits", "wait"] } else { ["is", "are"] },
+                state: inside.into_iter().chain(place).collect(),
+            };
+            groups.entry(group).or_default().push(rank.unwrap_or(pid.cast_unsigned()));
         }
         for (&rank, activity) in &self.0 {
-            let state = match activity {
+            let (verbs, state) = match activity {
                 None => (["has", "have"], "exited"),
                 Some(activity) if activity.waits.is_empty() => (["shows", "show"], "no Python stack"),
                 Some(_) => continue,
             };
-            groups.entry((state.0, state.1.to_owned())).or_default().push(rank);
+            groups.entry(Group { nouns: RANKS, verbs, state: state.into() }).or_default().push(rank);
         }
         let mut groups: Vec<_> = groups.into_iter().collect();
         // Of two groups of one size, the one that waits for the other comes first.
-        let order = |((verbs, place), ranks): &(([&str; 2], String), Vec<u32>)| {
-            (std::cmp::Reverse(ranks.len()), verbs[1] != "wait", !place.starts_with("in backward"))
+        let order = |(group, members): &(Group, Vec<u32>)| {
+            (
+                std::cmp::Reverse(members.len()),
+                group.verbs[1] != "wait",
+                !group.state.starts_with("in backward"),
+            )
         };
         groups.sort_by_key(order);
         let odd_one = match &groups[..] {
             [.., before, last] if order(before) == order(last) => None,
-            [.., (_, ranks)] => Some(ranks[0]).filter(|_| ranks.len() == 1),
-            [] => None,
+            [.., (group, members)] if group.nouns == RANKS && members.len() == 1 => Some(members[0]),
+            _ => None,
         };
-        let clause = |(index, (([one, many], place), ranks)): (usize, &(([&str; 2], String), Vec<u32>))| {
-            match &ranks[..] {
-                [rank] => format!("rank {rank} {one} {place}"),
-                _ if index == 0 || ranks.len() > NAMED_RANKS => {
-                    format!("{} ranks {many} {place}", ranks.len())
-                }
-                _ => format!(
-                    "ranks {} {many} {place}",
-                    ranks.iter().map(u32::to_string).collect::<Vec<_>>().join(", ")
-                ),
-            }
-        };
-        (groups.iter().enumerate().map(clause).collect::<Vec<_>>().join("; "), odd_one)
+        let clauses =
+            groups.iter().enumerate().map(|(index, (group, members))| group.clause(members, index == 0));
+        (clauses.collect::<Vec<_>>().join("; "), odd_one)
     }
 
-    /// Each rank's whole stack.
+    /// Each whole stack.
     pub fn stacks(&self) -> String {
+        let rank = |wait: &Wait| wait.rank.map(|rank| format!("rank {rank}, ")).unwrap_or_default();
         self.waits()
-            .map(|wait| format!("rank {} (most recent call last):\n{}", wait.rank, wait.stack))
+            .map(|it| format!("{}process {} (most recent call last):\n{}", rank(it), it.pid, it.stack))
             .collect()
     }
 }
@@ -108,7 +131,7 @@ mod tests {
     fn ranks(state: impl Fn(u32) -> Option<&'static str>) -> Ranks {
         let activity = |rank, dump| {
             let stack = Stack::parse(dump);
-            let waits = vec![Wait { rank, collective: stack.collective(), stack }];
+            let waits = vec![Wait { rank: Some(rank), pid: 1, collective: stack.collective(), stack }];
             Activity { still_for: Duration::from_secs(u64::from(rank) + 1), waits }
         };
         Ranks((0..8).map(|rank| (rank, state(rank).map(|dump| activity(rank, dump)))).collect())

@@ -138,10 +138,15 @@ impl Watcher {
         }
         let wait = |pid| {
             let stack = Stack::parse(&String::from_utf8_lossy(&std::fs::read(file(pid)).ok()?));
-            let rank = reporters.rank_of(pid).or(process::rank_variable(pid)).unwrap_or(self.own_rank);
+            let named = || std::fs::read_to_string(file(pid).with_extension("rank")).ok()?.parse().ok();
+            let rank = reporters.rank_of(pid).or_else(named).or_else(|| process::rank_variable(pid));
             (!stack.is_empty() && !stack.is_of_helper())
-                .then(|| (pid, Wait { rank, collective: stack.collective(), stack }))
+                .then(|| (pid, Wait { rank, pid, collective: stack.collective(), stack }))
         };
-        asked.into_iter().filter_map(wait).collect()
+        let mut waits: BTreeMap<_, _> = asked.into_iter().filter_map(wait).collect();
+        if waits.len() == 1 {
+            waits.values_mut().for_each(|wait| wait.rank = wait.rank.or(Some(self.own_rank)));
+        }
+        waits
     }
 }
