@@ -102,5 +102,6 @@ def test_every_field_of_a_run_folder_is_described(hpurun, tmp_path):
     hpurun("train", "--dataset=sample", "--dry-run", "--out=run")
     out = tmp_path / "run"
     names = {*result(out), *result(out)["ranks"][0], *metrics(out, "step")[0], *metrics(out, "test")[0]}
+    names |= set(json.loads(hpurun("run", "--json", "true").stdout))
     names |= {path.stem for folder in (out, newest_checkpoint(out)) for path in folder.glob("[!.]*")}
     assert names - names_in_code_font(DOCS / "reference/run-folder.md") == set()

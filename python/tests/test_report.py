@@ -22,7 +22,7 @@ def test_every_output_of_a_real_run(hpurun, tmp_path):
     assert (row["labels"], float(row["accuracy"])) == ("cpu", accuracy)
     assert json.loads(hpurun("report", "runs/first", "--json").stdout)["reports"][0]["result"] == result
     page = (tmp_path / "page.html").read_text()
-    assert page.count("<svg") == 2 and not re.search(r"<script|src=|href=|url\(", page)
+    assert page.count("<svg") == 3 and not re.search(r"<script|src=|href=|url\(", page)
 
     board = EventMultiplexer().AddRunsFromDirectory(str(tmp_path / "events")).Reload()
     losses = {event.step: event.value for event in board.Scalars("first (cpu)", "train/loss")}
