@@ -80,6 +80,15 @@ def test_a_retry_keeps_what_it_replaces_without_reading(hpurun, tmp_path):
     assert done.stderr.count("so it is kept as") == len(found)
 
 
+def test_a_checkpoint_counts_as_read_through_an_older_link(hpurun, tmp_path):
+    (tmp_path / "latest.pt").symlink_to("ckpt.pt")
+    os.utime(tmp_path / "latest.pt", (0, 0), follow_symlinks=False)
+    hpurun("run", "--out=run", "sh", "-c", "echo 1 >ckpt.pt; exit 1", code=1)
+    (tmp_path / "work.py").write_text('step = int(open("latest.pt").read()); open("ckpt.pt", "w").write(str(step + 1))')
+    hpurun("run", "--out=run", "--resume", "work.py")
+    assert (tmp_path / "ckpt.pt").read_text() == "2" and not (tmp_path / "run/kept").exists()
+
+
 def test_a_rehearsed_retry_that_starts_over_loses_nothing(hpurun, tmp_path):
     (tmp_path / "train.py").write_text(TRAINS)
     done = hpurun("run", "--preempt-at=6", "--steps=7", "--out=run", "train.py")

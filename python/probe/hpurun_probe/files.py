@@ -42,10 +42,10 @@ def _is_ignored(path: str) -> bool:
     return bool(_NOT_THE_USERS.search(path)) or path.startswith((settings.STUDY_FOLDER or settings.KEEP_FOLDER) + "/")
 
 
-def _changed_at(path: str) -> float | None:
+def _changed_at(path: str, *, follow: bool = False) -> float | None:
     """None unless it is a file from before this run. An empty one holds nothing, and may be a lock."""
     try:
-        facts = os.lstat(path)
+        facts = os.stat(path, follow_symlinks=follow)
     except OSError:
         return None
     is_new = path in _created or settings.START <= facts.st_mtime <= time.time() + CLOCK_SKEW_SECONDS
@@ -118,7 +118,8 @@ def _on_open(file: Any, _mode: object, flags: int, *, is_checkpoint: bool = Fals
     if not isinstance(file, (str, bytes, os.PathLike)) or (reads and settings.STUDY_FOLDER):
         return
     if reads:
-        if (_changed_at(path := os.path.abspath(os.fsdecode(file))) or 0) >= settings.FIRST_START:
+        path = os.path.abspath(os.fsdecode(file))
+        if (_changed_at(path, follow=True) or 0) >= settings.FIRST_START:
             _loaded.add(_series(os.path.realpath(path)))
         return
     path = _resolve(file, follow=True)

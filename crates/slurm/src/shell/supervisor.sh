@@ -43,7 +43,7 @@ try_launch() {
 must_launch() {
   try_launch "$@" && return
   set -- $?
-  [ -n "${hpurun_killed-}" ] || echo "$1" >>"$hpurun_state/failed"
+  [ -n "${hpurun_killed-}" ] || [ ! -d "$hpurun_state" ] || echo "$1" >>"$hpurun_state/failed"
   return "$1"
 }
 last_launch() { must_launch "$@"; exit; }
