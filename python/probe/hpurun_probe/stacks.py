@@ -5,6 +5,8 @@ import os
 
 from . import settings
 
+_started_in_process = 0
+
 
 def _path() -> str:
     return os.path.join(os.path.dirname(os.path.dirname(__file__)), "stacks", str(os.getpid()))
@@ -19,7 +21,9 @@ def name_rank(rank: int) -> None:
 
 
 def start() -> None:
-    if settings.STACK_SIGNAL is None:
+    """Once for each process. A forked one calls it again, to get a file of its own."""
+    global _started_in_process
+    if settings.STACK_SIGNAL is None or _started_in_process == os.getpid():
         return
     try:
         file = os.open(_path(), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
@@ -27,3 +31,4 @@ def start() -> None:
         # Then a hang in this process is reported without its line.
         return
     faulthandler.register(settings.STACK_SIGNAL, file, all_threads=False)
+    _started_in_process = os.getpid()
