@@ -18,7 +18,7 @@ export HPURUN_TEST_TCH := $(TCH)
 tch_cargo = PATH="$(CURDIR)/$(BIN):$$PATH" LIBTORCH_USE_PYTORCH=1 \
 	cargo $(1) --locked --profile $(PROFILE) --package hpurun-tch --features libtorch
 
-.PHONY: run build programs compile wheel dist check test test-compat test-frameworks test-install test-cluster tools lint setup
+.PHONY: run build programs compile wheel dist check test test-compat test-frameworks test-dist test-install test-cluster tools lint setup
 
 run: programs
 	$(BIN)/hpurun train --dataset sample
@@ -52,6 +52,8 @@ dist: $(ZIG)/bin/old-glibc-cc
 	PATH="$(CURDIR)/$(ZIG)/bin:$$PATH" CC="$(OLD_CC)" cargo rustc --locked --profile $(PROFILE) \
 		--target-dir $(TARGET)/dist --package hpurun --bin hpurun -- -C linker="$(OLD_CC)"
 	install -D $(TARGET)/dist/$(PROFILE_FOLDER)/hpurun $(DIST)/hpurun
+	.ci/client-wheel $(ZIG)/bin/python $(DIST)
+	cd $(DIST) && sha256sum hpurun hpurun_client-*.whl > SHA256SUMS
 	mkdir -p $(DIST)/completions
 	$(DIST)/hpurun completions bash > $(DIST)/completions/hpurun.bash
 	$(DIST)/hpurun completions zsh > $(DIST)/completions/_hpurun
@@ -59,7 +61,7 @@ dist: $(ZIG)/bin/old-glibc-cc
 
 $(ZIG)/bin/old-glibc-cc:
 	$(PYTHON) -m venv $(ZIG)
-	$(ZIG)/bin/python -m pip install ziglang==0.15.2 cargo-zigbuild==0.24.1
+	$(ZIG)/bin/python -m pip install ziglang==0.15.2 cargo-zigbuild==0.24.1 wheel==0.45.1
 	printf '#!/bin/sh\nexec cargo-zigbuild zig cc -- -target x86_64-linux-gnu.2.17 -fno-sanitize=all "$$@"\n' > $@.new
 	chmod +x $@.new && mv $@.new $@
 
@@ -105,19 +107,28 @@ test-frameworks: programs .venv/requirements-dev.txt $(FRAMEWORKS)
 	$(@D)/bin/python -m pip install --quiet --constraint python/requirements.txt --requirement $<
 	cp $< $@
 
-test-install: .venv/requirements-dev.txt .tools/glibc-2.17/conda-meta
+# An unoptimised `make dist`, for the install tests and the cluster tests.
+test-dist:
+	[ -d $(TARGET)/dist ] || .ci/share-build $(TARGET)/dist
+	$(MAKE) dist PROFILE=dev DIST=.tools/dist
+
+test-install: .venv/requirements-dev.txt .tools/glibc-2.17/conda-meta .tools/actionlint/conda-meta test-dist
+	.tools/actionlint/bin/actionlint -shellcheck=.tools/actionlint/bin/shellcheck .github/workflows/*.yml
 	$(BIN)/python -m pytest python/tests/install
+
+.tools/actionlint/conda-meta:
+	micromamba create --yes --quiet --prefix $(CURDIR)/.tools/actionlint --channel conda-forge actionlint shellcheck
 
 .tools/glibc-2.17/conda-meta:
 	micromamba create --yes --quiet --prefix $(CURDIR)/.tools/glibc-2.17 --channel conda-forge sysroot_linux-64=2.17
 
 # Needs root and MPIJOB_SCHEMAS: see docs/development/cluster-tests.md.
-test-cluster: programs .venv/requirements-dev.txt
+test-cluster: programs .venv/requirements-dev.txt test-dist
 	.ci/setup-cluster
 	$(BIN)/python -m pytest --numprocesses 3 --dist loadgroup containers/tests
 
 # All that the tests beyond `make test` fetch or build without hpurun, so that .ci/run can do it during the build.
-tools: $(COMPAT)/ready .tools/openmpi-5/bin/mpirun .tools/glibc-2.17/conda-meta $(ZIG)/bin/old-glibc-cc
+tools: $(COMPAT)/ready .tools/openmpi-5/bin/mpirun .tools/glibc-2.17/conda-meta .tools/actionlint/conda-meta $(ZIG)/bin/old-glibc-cc
 	.ci/setup-cluster
 	$(PYTHON) containers/tests/images.py
 

@@ -1,4 +1,4 @@
-"""`hpurun train` against the plain script, in turn, on this machine's CPU: speed, memory and start-up.
+"""`hpurun train` against the plain script, in turn, on this machine's CPU or GPU: speed, memory and start-up.
 
     .venv/bin/python benches/training.py FOLDER_WITH_MNIST
 
@@ -17,7 +17,6 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-HPURUN = Path(sys.executable).with_name("hpurun")
 PLAIN = Path(__file__).with_name("plain_mnist.py")
 
 
@@ -37,9 +36,10 @@ def unpack(source: Path, root: Path) -> None:
         (raw / packed.stem).write_bytes(gzip.decompress(packed.read_bytes()))
 
 
-def plain(data: Path, steps: int) -> Sample:
+def plain(data: Path, steps: int, device: str) -> Sample:
     started = time.time()
-    with subprocess.Popen([sys.executable, PLAIN, f"--data={data}", f"--steps={steps}"], stdout=subprocess.PIPE) as run:
+    flags = [f"--data={data}", f"--steps={steps}", f"--device={device}"]
+    with subprocess.Popen([sys.executable, PLAIN, *flags], stdout=subprocess.PIPE) as run:
         assert run.stdout
         result = json.load(run.stdout)
         peak_kib = os.wait4(run.pid, 0)[2].ru_maxrss
@@ -47,10 +47,10 @@ def plain(data: Path, steps: int) -> Sample:
     return Sample(result["images_per_second"], accuracy, peak_kib / 1024, result["first_step_at"] - started)
 
 
-def hpurun(data: Path, steps: int, flags: list[str]) -> Sample:
+def hpurun(program: Path, data: Path, steps: int, flags: list[str]) -> Sample:
     """Its memory is the sum of the peaks of the head, the supervisors and the engines."""
     with tempfile.TemporaryDirectory() as out:
-        command = [str(HPURUN), "train", "--device=cpu", f"--data-path={data}", f"--max-training-step={steps}", *flags]
+        command = [str(program), "train", f"--data-path={data}", f"--max-training-step={steps}", *flags]
         started, first_step, head_kib = time.time(), 0.0, 0
         with subprocess.Popen(
             [*command, f"--out={out}", "--log-format=json"], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE
@@ -77,12 +77,17 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=150, help="0 is a whole epoch")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--engines", nargs="+", default=["torch"])
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument("--hpurun", type=Path, default=Path(sys.executable).with_name("hpurun"))
     args = parser.parse_args()
 
+    settings = {"fp32": [], "bf16": ["--autocast"]}
+    if args.device == "cuda":
+        settings["bf16, graphs"] = ["--autocast", "--graphs"]
     variants = {
-        f"{engine}, {precision}": [f"--engine={engine}", *flags]
+        f"{engine}, {setting}": [f"--engine={engine}", f"--device={args.device}", *flags]
         for engine in args.engines
-        for precision, flags in (("fp32", []), ("bf16", ["--autocast"]))
+        for setting, flags in settings.items()
     }
     samples: dict[str, list[Sample]] = {name: [] for name in ("plain script", *variants)}
     with tempfile.TemporaryDirectory() as folder:
@@ -90,7 +95,10 @@ def main() -> None:
         unpack(args.mnist, data)
         for _ in range(args.rounds):
             for name, taken in samples.items():
-                taken.append(hpurun(data, args.steps, variants[name]) if name in variants else plain(data, args.steps))
+                if name in variants:
+                    taken.append(hpurun(args.hpurun, data, args.steps, variants[name]))
+                else:
+                    taken.append(plain(data, args.steps, args.device))
                 print(name, taken[-1], file=sys.stderr)
 
     print("| Training | Images/s | Speed | Peak memory | Time to first step | Accuracy |\n|---|---|---|---|---|---|")

@@ -1,10 +1,10 @@
 #!/usr/bin/env bash
-# install.sh FOLDER: builds hpurun and its engine against this image's Python and MPI, and puts them in FOLDER.
-# The image recipe runs it, and so does the Job that `hpurun submit --install` makes.
+# install.sh FOLDER...: builds hpurun and its engine against this image's Python and MPI, and puts them in each FOLDER.
+# The image recipe runs it, and so does the install Job of `hpurun submit`.
 set -euo pipefail
 here=$(cd "$(dirname "$0")" && pwd)
 . "$here/packages.sh"
-folder=${1:?usage: install.sh FOLDER}
+: "${1:?usage: install.sh FOLDER...}"
 profile=${PROFILE:-release}
 
 bash "$here/toolchain.sh"
@@ -20,10 +20,13 @@ cargo build --locked --manifest-path "$here/../Cargo.toml" --profile "$profile" 
 # Programs that work are not replaced by ones that do not.
 cp "$CARGO_TARGET_DIR/${profile/#dev/debug}"/{hpurun,hpurun-torch} "$work/"
 bash "$here/verify.sh" "$work"
-mkdir -p "$folder"
-for program in hpurun-torch hpurun; do
-  # Renamed into place, since a running job may be using the old one.
-  install "$work/$program" "$folder/.$program.new"
-  mv -f "$folder/.$program.new" "$folder/$program"
+for folder; do
+  mkdir -p "$folder"
+  for program in hpurun-torch hpurun; do
+    # Renamed into place, since a running job may be using the old one, and another install may be under way.
+    new=$(mktemp "$folder/.$program.XXXXXX")
+    install "$work/$program" "$new"
+    mv -f "$new" "$folder/$program"
+  done
+  echo "installed hpurun and hpurun-torch in $folder"
 done
-echo "installed hpurun and hpurun-torch in $folder"

@@ -10,7 +10,7 @@ metadata:
     app.kubernetes.io/managed-by: hpurun
     app.kubernetes.io/name: hl-smi-pod
 spec:
-  activeDeadlineSeconds: 1200 # time limit, counted from when the Pod is scheduled
+  activeDeadlineSeconds: 1200 # the Pod is stopped this long after it is scheduled
   hostIPC: true
   restartPolicy: Never
   serviceAccountName: demo
@@ -30,16 +30,30 @@ spec:
     env:
     - name: JOB_UID
       valueFrom: {fieldRef: {fieldPath: metadata.uid}}
-    - name: HPURUN_OUT # logs, checkpoints and result.json
+    - name: HPURUN_JOB_DIR # the job's record, its log and a copy of its code
       value: "/voyager/ceph/users/demo/hpurun-runs/hl-smi-pod-$(JOB_UID)"
+    - name: HPURUN_OUT # logs, checkpoints and result.json
+      value: "$(HPURUN_JOB_DIR)"
     - name: HPURUN_RESUME # a retry resumes in the same run folder
       value: "true"
     - name: HPURUN_GRACE # time to save a checkpoint when stopped
       value: 60s
-    - name: HPURUN_TIME_LIMIT # same as activeDeadlineSeconds, for `hpurun report`
+    - name: HPURUN_TIME_LIMIT # the time limit
       value: 1200s
-    - name: HPURUN_CACHE
+    - name: HPURUN_JOB_CARDS
+      value: "1"
+    - name: HOME
+      value: /home/demo
+    - name: PYTHONNOUSERSITE # a torch in ~/.local must not hide the image's
+      value: "1"
+    - name: HPURUN_CACHE # downloads outlast the Pod
       value: /voyager/ceph/users/demo/hpurun-cache
+    - name: HF_HOME
+      value: "$(HPURUN_CACHE)/huggingface"
+    - name: TORCH_HOME
+      value: "$(HPURUN_CACHE)/torch"
+    - name: PIP_CACHE_DIR
+      value: "$(HPURUN_CACHE)/pip"
     - name: HPURUN_DEVICE # fail instead of falling back to the CPU
       value: hpu
     - name: HPURUN_DEFAULT_MODE # one mode on every generation of card, as rehearsed

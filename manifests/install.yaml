@@ -14,7 +14,7 @@ spec:
   ttlSecondsAfterFinished: 604800 # the finished job is deleted after this; its run folder stays
   template:
     spec:
-      activeDeadlineSeconds: 3600 # time limit, counted from when the Pod is scheduled
+      activeDeadlineSeconds: 3600 # the Pod is stopped this long after it is scheduled
       nodeSelector:
         brightcomputing.com/node-category: compute
       restartPolicy: Never

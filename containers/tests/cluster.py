@@ -26,6 +26,7 @@ def write_clients(pid):
     BIN.mkdir()
     enter = ["nsenter", f"--net=/proc/{pid}/ns/net"]
     clients = {
+        "on-the-node": enter,
         "kubectl": [*enter, PROGRAMS / "kubectl", f"--kubeconfig={STATE}/kubeconfig", f"--cache-dir={STATE}/cache"],
         "ctr": [*enter, f"--mount=/proc/{pid}/ns/mnt", f"--pid=/proc/{pid}/ns/pid_for_children", shutil.which("ctr")],
     }

@@ -11,6 +11,7 @@ import cluster
 import images
 import pytest
 from machine import until
+from operator_stand_in import Operator
 from tenant import SCHEMAS, Tenant, install_schema, kubectl
 
 FAILED = pytest.StashKey[bool]()
@@ -46,7 +47,7 @@ def needs_the_whole_cluster(item):
 
 def pytest_collection_modifyitems(items):
     """The longest tests start first, and those that must wait for all others last."""
-    longest = ("test_tutorials.py", "test_images.py", "test_studies.py")
+    longest = ("test_tutorials.py", "test_images.py", "test_studies.py", "test_idle_cards.py")
     items.sort(key=lambda item: (needs_the_whole_cluster(item), item.path.name not in longest))
 
 
@@ -75,6 +76,8 @@ def demo(node, request, tmp_path):
     stem = re.sub("[^a-z0-9]+", "-", request.node.name.lower())[5:45]
     tenant = Tenant(f"{stem}-{os.urandom(3).hex()}", tmp_path)
     yield tenant
+    for process in tenant.started:
+        process.kill()
     if request.node.stash[FAILED]:
         print(tenant.kubectl("get", "pods,jobs,events", "-o", "wide"))
         for pod in tenant.kubectl("get", "pods", "-o", "name").split():
@@ -87,3 +90,9 @@ def demo(node, request, tmp_path):
 
     until(emptied, "the test's Pods to go")
     kubectl("delete", "namespace", tenant.namespace, "--wait=false")
+
+
+@pytest.fixture
+def operator(demo):
+    with Operator(demo) as operator:
+        yield operator

@@ -141,6 +141,7 @@ def kubelet():
         "imageGCHighThresholdPercent": 100,
         "evictionHard": {"memory.available": "100Mi"},
         "nodeStatusUpdateFrequency": "2s",
+        "volumeStatsAggPeriod": "3s",
     }
     write("kubelet.json", {"apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": "KubeletConfiguration", **settings})
     start(

@@ -22,9 +22,13 @@ SMALL_NODE = {"cpu": "200m", "memory": "3Gi", "hugepages-2Mi": "16Mi", "habana.a
 QUICK_TRAINING = ["--emulate-hpu", "--dataset", "sample", "--max-training-step", "5"]
 
 
-def kubectl(*args, stdin=None, check=True):
+def kubectl_result(*args, stdin=None):
     text = stdin if isinstance(stdin, str | None) else json.dumps(stdin)
-    done = subprocess.run([cluster.BIN / "kubectl", *args], input=text, text=True, capture_output=True, timeout=600)
+    return subprocess.run([cluster.BIN / "kubectl", *args], input=text, text=True, capture_output=True, timeout=600)
+
+
+def kubectl(*args, stdin=None, check=True):
+    done = kubectl_result(*args, stdin=stdin)
     assert done.returncode == 0 or not check, f"kubectl {args}: {done.stderr}"
     return done.stdout
 
@@ -62,7 +66,7 @@ def make_account(namespace):
 class Tenant:
     def __init__(self, namespace, folder):
         self.namespace, self.home, self.ceph = namespace, folder / "home", folder / "ceph"
-        self.profile = folder / "site.toml"
+        self.profile, self.cache, self.started = folder / "site.toml", CACHE, []
         for shared in (self.home, self.ceph, CACHE):
             shared.mkdir(parents=True, exist_ok=True)
             shared.chmod(0o777)
@@ -97,6 +101,21 @@ class Tenant:
     def create(self, item):
         item["metadata"]["namespace"] = self.namespace
         return json.loads(self.kubectl("create", "-f", "-", "-o", "json", stdin=item))
+
+    def set_quota(self, cards):
+        self.kubectl("create", "quota", "cards", f"--hard=requests.habana.ai/gaudi={cards}")
+        until(lambda: self.get("quota", "cards")["status"].get("used"), "the quota to count")
+
+    def drain(self, pod):
+        """As `kubectl drain` does for each Pod of a node."""
+        eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod}}
+        kubectl("create", "--raw", f"/api/v1/namespaces/{self.namespace}/pods/{pod}/eviction", "-f-", stdin=eviction)
+
+    def start(self, *args):
+        env = {**os.environ, "HPURUN_SITE": str(self.profile)}
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        self.started.append(subprocess.Popen([HPURUN, *args], cwd=self.home, env=env, text=True, **pipes))
+        return self.started[-1]
 
     def hpurun(self, *args, code=0):
         """Runs hpurun as on the login node, and checks its exit code (`code=None` accepts any)."""

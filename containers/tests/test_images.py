@@ -2,12 +2,9 @@
 
 import json
 import re
-import shutil
 import subprocess
 
 import images
-from operator_stand_in import StandIn
-from tenant import QUICK_TRAINING
 
 STOCK = ["--stock-image", images.STOCK]
 
@@ -34,33 +31,23 @@ def test_the_rust_that_the_recipe_takes_from_debian_is_new_enough(demo):
     assert min(rustc, cargo) >= needed
 
 
-def test_a_stock_image_runs_scripts_at_once_and_trains_after_one_install(demo):
+def test_a_stock_image_runs_scripts_at_once_and_trains_without_a_separate_install(demo, operator):
     demo.write("look.py", "import shutil; assert not shutil.which('hpurun')")
     demo.submit(*STOCK, "--cards", "0", "--wait", "--", "run", "look.py")
-    demo.submit(*STOCK, "--cards", "0", "--wait", "--", "check")
-    train = [*STOCK, "--cards", "4", "--name", "m", "--", "train", *QUICK_TRAINING]
-    assert "hpurun submit --install" in demo.hpurun("submit", *train, code=2).stderr
 
-    # The node has no network, so the Job gets Rust and cargo's cache as the image's build did.
-    source = demo.home / "hpurun"
-    source.mkdir()
-    for part in ("Cargo.toml", "Cargo.lock", "crates", "python", "containers"):
-        (shutil.copytree if (images.ROOT / part).is_dir() else shutil.copy2)(images.ROOT / part, source / part)
-    flags = ["--install", "--chdir", source, "--stock-image", images.STOCK_WITH_TOOLCHAIN]
-    job = json.loads(
-        demo.hpurun("manifest", *flags, "--env=PROFILE=dev", "--env=CARGO_NET_OFFLINE=true", "--json").stdout
-    )
-    spec = job["spec"]["template"]["spec"]
-    for index, (inside, outside) in enumerate(images.rust_volumes().items()):
-        spec["volumes"].append({"name": f"rust-{index}", "hostPath": {"path": str(outside)}})
-        spec["containers"][0]["volumeMounts"].append({"name": f"rust-{index}", "mountPath": str(inside)})
-    demo.create(job)
-    demo.status_when("install", "succeeded")
-
-    demo.submit(*train)
-    StandIn(demo, "m").start_all()
-    demo.status_when("m", "succeeded")
+    # The node has no network, so the job gets Rust and cargo's cache as the image's build did.
+    rust, registry, target = images.rust_volumes().values()
+    flags = [f"--mount={rust}", f"--mount={registry}", f"--mount={target}", f"--env=CARGO_TARGET_DIR={target}"]
+    flags += [f"--env=PATH=/opt/torch/bin:{rust}/bin:/usr/sbin:/usr/bin", "--env=PROFILE=dev"]
+    flags += ["--env=CARGO_NET_OFFLINE=true", "--stock-image", images.STOCK_WITH_TOOLCHAIN]
+    train = ["--", "train", "--dataset=sample", "--device=cpu", "--max-training-step=5"]
+    assert "builds hpurun's engine" in demo.hpurun("submit", *flags, "--cards=4", "--name=m", "--wait", *train).stderr
     assert (demo.result("m")["world_size"], demo.result("m")["steps"]) == (4, 5)
+    assert "builds" not in demo.hpurun("submit", *flags, "--cards=1", *train).stderr
+
+    # A manifest that is created with kubectl finds it too.
+    job = json.loads(demo.hpurun("manifest", *flags, "--cards=0", "--json", *train, "--plan").stdout)
+    demo.status_when(demo.create(job)["metadata"]["name"], "succeeded")
 
 
 def test_a_stock_image_taken_for_one_with_hpurun_is_explained(demo):

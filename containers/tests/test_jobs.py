@@ -73,6 +73,9 @@ def test_a_retry_resumes_and_a_new_submission_starts_afresh(demo):
         return [line["step"] for line in map(json.loads, whole_lines) if "epoch_step" in line]
 
     last_seen = until(steps, "the first step", 600)[-1]
+    progress = demo.status("digits")["progress"]
+    assert progress["step"] >= last_seen and progress["loss"] > 0 and progress["emulated"]
+    assert 0 < progress["seconds_left"] < 3600
     demo.kubectl("delete", "pods", "--selector=job-name=digits", "--wait=false")
     saved = int(until(lambda: re.search(r"resuming after step (\d+)", demo.logs("digits")), "the retry")[1])
     assert saved >= last_seen

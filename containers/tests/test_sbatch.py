@@ -1,9 +1,8 @@
 """Jobs converted from Slurm batch scripts."""
 
-from operator_stand_in import StandIn
 
 
-def test_a_two_node_script_runs_each_launch_and_fails_with_the_last(demo):
+def test_a_two_node_script_runs_each_launch_and_fails_with_the_last(demo, operator):
     demo.write(
         "step.py",
         """
@@ -25,6 +24,5 @@ def test_a_two_node_script_runs_each_launch_and_fails_with_the_last(demo):
         """,
     )
     demo.submit("--from-sbatch", "job.sbatch", "--name", "m", "--env", "HPURUN_DEVICE=cpu")
-    StandIn(demo, "m").start_all()
     assert demo.status_when("m", "failed")["exit_code"] == 5
     assert sorted(path.name for path in demo.home.glob("good-*")) == [f"good-{rank}-of-4" for rank in range(4)]

@@ -1,5 +1,7 @@
 """`status`, `cancel` and `submit`'s dry run, on what a real cluster says."""
 
+import json
+
 import pytest
 from machine import until
 from node import CARDS
@@ -8,8 +10,8 @@ WAIT = ["--", "run", "--device", "cpu", "sleep", "600"]
 
 
 def test_a_quota_refusal_is_explained(demo):
-    demo.kubectl("create", "quota", "cards", "--hard=requests.habana.ai/gaudi=1")
-    until(lambda: demo.get("quota", "cards")["status"].get("used"), "the quota to count")
+    demo.set_quota(2)
+    demo.submit("--cards", "1", "--name", "small", "--shell")
     submitted = demo.hpurun("submit", "--cards", "2", "--name", "big", *WAIT)
     assert "until your resource quota allows it" in submitted.stderr
     assert "requests.habana.ai/gaudi=2" in demo.status_when("big", "quota")["why"]["detail"]
@@ -24,19 +26,20 @@ def test_a_job_waits_for_cards_until_the_one_that_holds_them_is_cancelled(demo):
     demo.submit("--cards", "1", "--name", "first-2", *WAIT)
     assert "Insufficient habana.ai/gaudi" in demo.status_when("first-2", "no-free-cards")["why"]["detail"]
     table = [line.split(maxsplit=5) for line in demo.hpurun("status").stdout.splitlines()]
-    assert [row[:3] + row[4:] for row in table[1:]] == [
+    assert [row[:3] + row[4:5] for row in table[1:]] == [
         ["first", "Job", str(CARDS), "running"],
-        ["first-2", "Job", "1", "pending", "no node has enough free cards"],
+        ["first-2", "Job", "1", "pending"],
     ]
+    assert table[2][5] == "no node has enough free cards"
+    assert demo.hpurun("cards").stdout.splitlines()[1].split() == ["gaudi", "1", "16", "16", "0", "0", "0"]
 
     demo.hpurun("cancel", "first", "firs", code=2)
     assert len(demo.get("jobs")["items"]) == 2
     folder = demo.run_folder("first")
-    until((folder / "logs").exists, "the first job to begin")
+    until((folder / "logs/rank-0.log").exists, "the first job to begin")
     demo.hpurun("cancel", "first")
     demo.status_when("first-2", "running")
     assert [job["metadata"]["name"] for job in demo.get("jobs")["items"]] == ["first-2"]
-    until((folder / "result.json").exists, "the first job's result")
     assert '"interrupted"' in (folder / "result.json").read_text()
 
 
@@ -44,7 +47,6 @@ def test_what_keeps_a_pod_from_starting_is_named(demo):
     obstacles = {
         "image-pull": ["--image", "localhost/absent:test"],
         "mount": ["--mount", "/no/such/folder"],
-        "container-config": ["--secret", "absent"],
         "no-matching-node": ["--exclude", "node-0"],
     }
     for reason, flags in obstacles.items():
@@ -62,8 +64,11 @@ def test_running_out_of_memory_is_named(demo):
 
 
 def test_the_time_limit_ends_a_job_and_is_named(demo):
-    name = demo.submit("--cards", "0", "--time", "5s", *WAIT)
+    name = demo.submit("--cards", "1", "--time", "30s", *WAIT)
     assert demo.status_when(name, "failed")["why"]["reason"] == "deadline"
+    (run,) = json.loads(demo.hpurun("history", "--json").stdout)["runs"]
+    assert (run["state"], run["cause"]) == ("failed", "deadline")
+    assert run["card_hours"] == run["wall_seconds"] / 3600
 
 
 def test_the_dry_run_finds_what_only_the_pods_would_meet(demo):

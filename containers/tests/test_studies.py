@@ -2,16 +2,14 @@
 
 import json
 
-from operator_stand_in import StandIn
 
 
-def test_the_shipped_study_measures_every_size_in_one_allocation(demo):
+def test_the_shipped_study_measures_every_size_in_one_allocation(demo, operator):
     job = demo.shipped("bench-16-cards", "--emulate-hpu", "--repeats=1", "--max-training-step=7")
     launcher = job["spec"]["mpiReplicaSpecs"]["Launcher"]["template"]["spec"]["containers"][0]
     smaller = {"1,8,16": "1,4", "wide-resnet": "cnn", "fashion-mnist": "sample"}
     launcher["args"] = [smaller.get(word, word) for word in launcher["args"]]
     demo.create(job)
-    StandIn(demo, "bench-16-cards").start_all()
     demo.status_when("bench-16-cards", "succeeded")
 
     folder = demo.run_folder("bench-16-cards")
@@ -21,11 +19,10 @@ def test_the_shipped_study_measures_every_size_in_one_allocation(demo):
     assert all("emulated" in point["labels"] and point["efficiency"] > 0 for point in points)
 
 
-def test_a_comparison_runs_on_a_worker_though_the_launcher_has_no_card(demo):
+def test_a_comparison_runs_on_a_worker_though_the_launcher_has_no_card(demo, operator):
     demo.submit(
         "--cards", "4", "--name", "m", "--", "compare", "--devices=cpu,hpu", "--dataset=sample", "--max-training-step=1"
     )
-    StandIn(demo, "m").start_all()
     # Nor has the worker, which only a run that gets there can learn.
     demo.status_when("m", "failed")
     assert "m-worker-0 has no Gaudi card" in demo.logs("m")

@@ -7,11 +7,10 @@ from pathlib import Path
 
 import manual
 import pytest
-from operator_stand_in import starting_every_mpijob
 
 
 @pytest.mark.parametrize("page", manual.pages_typed_at("voyager"), ids=lambda page: page.stem)
-def test_a_reader_gets_what_the_page_shows(demo, page, tmp_path):
+def test_a_reader_gets_what_the_page_shows(demo, operator, page, tmp_path):
     for part in ("python/tutorials", "crates/data/sample"):
         shutil.copytree(manual.ROOT / part, demo.home / "hpurun" / part)
     (demo.home / "tutorials").mkdir()
@@ -23,5 +22,4 @@ def test_a_reader_gets_what_the_page_shows(demo, page, tmp_path):
     def on_this_cluster(command):
         return command.replace("$USER-restricted", demo.namespace).replace("/voyager/ceph/users/$USER", str(demo.ceph))
 
-    with starting_every_mpijob(demo):
-        manual.follow(manual.session(page, "voyager"), demo.home / "tutorials", os.environ | env, on_this_cluster)
+    manual.follow(manual.session(page, "voyager"), demo.home / "tutorials", os.environ | env, on_this_cluster)

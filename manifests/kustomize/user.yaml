@@ -14,6 +14,7 @@ targets:
 - select: {kind: Pod}
   fieldPaths:
   - spec.containers.0.workingDir
+  - spec.containers.0.env.[name=HOME].value
   - spec.containers.0.volumeMounts.[name=home].mountPath
   - spec.volumes.[name=home].hostPath.path
   options: {delimiter: /, index: 2}
@@ -21,7 +22,7 @@ targets:
   fieldPaths:
   - spec.containers.0.volumeMounts.[name=ceph].mountPath
   - spec.volumes.[name=ceph].hostPath.path
-  - spec.containers.0.env.[name=HPURUN_OUT].value
+  - spec.containers.0.env.[name=HPURUN_JOB_DIR].value
   - spec.containers.0.env.[name=HPURUN_CACHE].value
   options: {delimiter: /, index: 4}
 
@@ -42,7 +43,12 @@ targets:
 - select: {kind: Job}
   reject: [{name: install}]
   fieldPaths:
-  - spec.template.spec.containers.0.env.[name=HPURUN_OUT].value
+  - spec.template.spec.containers.0.env.[name=HOME].value
+  options: {delimiter: /, index: 2}
+- select: {kind: Job}
+  reject: [{name: install}]
+  fieldPaths:
+  - spec.template.spec.containers.0.env.[name=HPURUN_JOB_DIR].value
   - spec.template.spec.containers.0.env.[name=HPURUN_CACHE].value
   options: {delimiter: /, index: 4}
 
@@ -53,6 +59,7 @@ targets:
 - select: {kind: MPIJob}
   fieldPaths:
   - spec.mpiReplicaSpecs.Launcher.template.spec.containers.0.workingDir
+  - spec.mpiReplicaSpecs.Launcher.template.spec.containers.0.env.[name=HOME].value
   - spec.mpiReplicaSpecs.Launcher.template.spec.containers.0.volumeMounts.[name=home].mountPath
   - spec.mpiReplicaSpecs.Launcher.template.spec.volumes.[name=home].hostPath.path
   - spec.mpiReplicaSpecs.Worker.template.spec.containers.0.workingDir
@@ -65,6 +72,8 @@ targets:
   - spec.mpiReplicaSpecs.Launcher.template.spec.volumes.[name=ceph].hostPath.path
   - spec.mpiReplicaSpecs.Worker.template.spec.containers.0.volumeMounts.[name=ceph].mountPath
   - spec.mpiReplicaSpecs.Worker.template.spec.volumes.[name=ceph].hostPath.path
-  - spec.mpiReplicaSpecs.Launcher.template.spec.containers.0.env.[name=HPURUN_OUT].value
+  - spec.mpiReplicaSpecs.Launcher.template.spec.containers.0.env.[name=HPURUN_JOB_DIR].value
   - spec.mpiReplicaSpecs.Launcher.template.spec.containers.0.env.[name=HPURUN_CACHE].value
+  - spec.mpiReplicaSpecs.Launcher.template.spec.containers.0.env.[name=HPURUN_WORKER_NOTES].value
+  - spec.mpiReplicaSpecs.Worker.template.spec.containers.0.env.[name=HPURUN_WORKER_NOTES].value
   options: {delimiter: /, index: 4}

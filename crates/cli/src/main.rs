@@ -9,12 +9,14 @@ mod output;
 mod plan_text;
 mod port;
 mod report;
+mod requirements;
 mod script;
 mod studies;
 mod training;
 mod view;
 
-use std::process::ExitCode;
+use std::os::unix::process::CommandExt;
+use std::process::{Command, ExitCode};
 
 use clap::Parser;
 use hpurun_core::{Result, secrets};
@@ -31,7 +33,11 @@ fn main() -> ExitCode {
     }))
 }
 
-fn run(CommandLine { request, logging }: CommandLine) -> Result<u8> {
+fn run(CommandLine { mut request, logging }: CommandLine) -> Result<u8> {
+    if hpurun_launch::is_first_process(&request) {
+        return hpurun_launch::run_as_first_process(&request);
+    }
+    requirements::apply(&mut request)?;
     match request {
         Request::Train(train) => training::train(&train),
         Request::Run(run) => script::run(&run),
@@ -42,6 +48,9 @@ fn run(CommandLine { request, logging }: CommandLine) -> Result<u8> {
         Request::Status(request) => cluster::status(&request),
         Request::Logs(request) => hpurun_submit::show_logs(&request),
         Request::Cancel(request) => hpurun_submit::cancel(&request).map(|()| 0),
+        Request::Resubmit(request) => cluster::resubmit(&request),
+        Request::History(request) => cluster::history(&request),
+        Request::Cards(request) => cluster::cards(&request),
         Request::Port(request) => port::run(&request),
         Request::Fit(request) => studies::fit(&request, &logging),
         Request::Bench(request) => studies::bench(&request, &logging),
@@ -49,7 +58,10 @@ fn run(CommandLine { request, logging }: CommandLine) -> Result<u8> {
         Request::Report(request) => report::run(&request),
         Request::Validate(request) => studies::validate(&request, &logging),
         Request::Completions(request) => completions::run(&request),
-        Request::Worker(worker) => hpurun_launch::serve_as_worker(worker.ssh_port(), worker.ssh_dir),
+        Request::Worker(worker) => hpurun_launch::serve_as_worker(&worker),
+        Request::Batch(batch) => Err(Command::new("bash").arg(batch.script).exec().into()),
+        Request::MakeEnvironment(request) => requirements::make_environment(&request),
+        Request::WorkerSession(_) => hpurun_launch::serve_session().map(|()| 0),
         Request::SuperviseRank(_) => hpurun_launch::supervise().map(|()| 0),
         Request::CheckRank(request) => output::text(&hpurun_check::run_as_rank(&request)?).map(|()| 0),
     }

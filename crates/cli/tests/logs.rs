@@ -6,11 +6,11 @@ use std::process::Command;
 
 use serde_json::json;
 
-/// Its first stream breaks off while the Pod runs on, and the Pod ends with the second.
+/// Its first stream breaks off in a line, and the Pod ends before the second.
 const KUBECTL: &str = r#"#!/bin/sh
 case "$*" in
-  *--since=*) echo second half; cp ended.json pods.json ;;
-  *" logs "*) echo first half ;;
+  *--since-time=*) printf '1.0Z first half\n1.5Z second half\n' ;;
+  *" logs "*) printf '1.0Z first half\n1.5Z sec'; cp ended.json pods.json; exit 1 ;;
   *"get pod "*) cat pods.json ;;
   *) echo '{"items": []}' ;;
 esac

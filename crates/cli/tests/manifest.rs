@@ -202,14 +202,41 @@ fn what_would_fail_after_the_queue_is_not_submitted() {
         ("run trian.py", "would not find"),
         ("bench --cards 1 trian.py", "would not find"),
         ("status", "needs your kubectl"),
-        ("train", "needs hpurun's engine"),
-        ("bench --cards 1", "needs hpurun's engine"),
-        ("compare", "needs hpurun's engine"),
-        ("validate", "needs hpurun's engine"),
+        ("run --requirements r.txt train.py", "before the --"),
+        ("train", "cannot run kubectl"),
         ("run train.py", "cannot run kubectl"),
         ("run /in/the/image.py", "cannot run kubectl"),
         ("bench --cards 1 train.py", "cannot run kubectl"),
     ] {
         assert!(login.refusal(&format!("submit --cards 1 -- {command}")).contains(cause), "{command}");
     }
+
+    login.write("requirements.txt", "einops\nFlash_Attn==2.7\n");
+    login.write("attention.py", "import os\nfrom flash_attn import flash_attn_func\n");
+    login.write("needs.py", "import attention\n");
+    login.write("optional.py", "try:\n    import attention\nexcept ImportError:\n    pass\n");
+    for (line, cause) in [
+        ("--requirements requirements.txt -- run needs.py", "attention.py:2 imports flash_attn"),
+        ("--requirements requirements.txt -- run -m needs", "attention.py:2 imports flash_attn"),
+        (
+            "--requirements requirements.txt -- run optional.py",
+            "left out 1 package built for NVIDIA GPUs: flash-attn",
+        ),
+        ("--requirements absent.txt -- run train.py", "there is no such file"),
+        ("--requirements requirements.txt -- run --python python3 train.py", "would hide"),
+        ("--snapshot -- train", "needs a script"),
+        ("--snapshot -- run /elsewhere/train.py", "cannot freeze"),
+        ("--snapshot -- run --out here train.py", "absolute path"),
+    ] {
+        assert!(login.refusal(&format!("submit --cards 1 {line}")).contains(cause), "{line}");
+    }
+}
+
+#[test]
+fn a_token_stays_out_of_a_printed_manifest() {
+    let output = Login::new()
+        .run("manifest --cards 1 --env HF_TOKEN=abcdefgh --env NOTE=plain -- run a.py --token ijklmnop");
+    let [manifest, said] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+    assert!(manifest.contains("plain") && !manifest.contains("abcdefgh") && !manifest.contains("ijklmnop"));
+    assert!(said.contains("create secret generic a-env"), "{said}");
 }

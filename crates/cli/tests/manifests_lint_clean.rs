@@ -34,7 +34,7 @@ fn task(cards: u32) -> impl Strategy<Value = Task> {
         Just(command("check", vec![])),
         Just(Task::Script(Script { path: "job.sh".into(), text: String::new() })),
         Just(Task::Shell),
-        Just(Task::Install { source: "/home/ada/hpurun".into() }),
+        Just(Task::Install { source: "/home/ada/hpurun".into(), pinned: None }),
     ]
 }
 

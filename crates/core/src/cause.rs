@@ -27,8 +27,24 @@ pub enum Cause {
     /// hpurun or mpirun could not start or serve the ranks.
     Launch,
     Usage,
+    /// This and the next four end a cluster job, and not one run.
+    Deadline,
+    /// The cluster took a worker away.
+    Evicted,
+    /// A worker crashed or vanished, and did not come back.
+    WorkerLost,
+    /// Some workers held cards, and the others did not come.
+    WorkersMissing,
+    /// A worker held cards, and no launcher came.
+    LauncherMissing,
     /// The record is from before causes were recorded, or has a cause that was added later.
     #[default]
     #[serde(other)]
     Unknown,
+}
+
+impl std::fmt::Display for Cause {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(formatter)
+    }
 }

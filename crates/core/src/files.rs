@@ -35,6 +35,18 @@ pub fn write_as_private_as(model: &Path, path: &Path, content: &[u8]) -> Result<
     write().map_err(|error| cannot_write(path, &error))
 }
 
+/// A new file that is as private as `model`, without the wait for the disk.
+pub fn create_as_private_as(model: &Path, path: &Path, content: &[u8]) -> Result<()> {
+    access::copy(model, &create_private(path, content)?).map_err(|error| cannot_write(path, &error))
+}
+
+/// A new file that only its owner can read.
+pub fn create_private(path: &Path, content: &[u8]) -> Result<std::fs::File> {
+    let file = std::fs::OpenOptions::new().write(true).create_new(true).mode(0o600).open(path);
+    file.and_then(|mut file| file.write_all(content).map(|()| file))
+        .map_err(|error| cannot_write(path, &error))
+}
+
 fn cannot_write(path: &Path, error: &io::Error) -> Error {
     io::Error::new(error.kind(), format!("cannot write {}: {error}", path.display())).into()
 }

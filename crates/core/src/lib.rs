@@ -8,6 +8,7 @@ pub mod engine;
 mod error;
 pub mod files;
 mod finding;
+pub mod job_record;
 pub mod progress;
 pub mod record;
 pub mod secrets;
@@ -31,4 +32,9 @@ pub use training::{DataSource, TrainOptions};
 pub fn counted(count: impl std::fmt::Display, noun: &str) -> String {
     let count = count.to_string();
     format!("{count} {noun}{}", if count == "1" { "" } else { "s" })
+}
+
+/// Seconds since 1970.
+pub fn now() -> f64 {
+    std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64()
 }

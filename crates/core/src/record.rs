@@ -194,8 +194,7 @@ impl Failure {
     /// One that happens now, to no rank in particular.
     pub fn new(cause: Cause, error: Error) -> Self {
         let cause = if error.kind == ErrorKind::Usage { Cause::Usage } else { cause };
-        let at = std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64();
-        Self { rank: None, cause, error, log_tail: String::new(), follows_another: false, at }
+        Self { rank: None, cause, error, log_tail: String::new(), follows_another: false, at: crate::now() }
     }
 
     /// Without the secrets that its texts may quote.

@@ -72,6 +72,16 @@ pub fn is_secret(name: &str, value: &str) -> bool {
     }
 }
 
+/// Whether a text has a token in it. `f"Bearer {token}"` and `${TOKEN}` only say where one goes.
+pub fn has_secret_shape(text: &str) -> bool {
+    SHAPES.find_iter(text).any(|found| !found.as_str().contains(['{', '$', '%', '<']))
+}
+
+/// Whether a variable is a secret, or has one in its value.
+pub fn holds_secret(name: &str, value: &str) -> bool {
+    is_secret(name, value) || mask(value) != value
+}
+
 /// A command line with its secrets masked.
 pub fn mask_command(words: &[String]) -> Vec<String> {
     replace_in_command(words, &mut |_| {}).iter().map(|word| mask(word).into_owned()).collect()

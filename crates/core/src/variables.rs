@@ -36,6 +36,10 @@ pub const HEAD_TOKEN: &str = "HPURUN_HEAD_TOKEN";
 pub const HEAD_TOPOLOGY: &str = "HPURUN_HEAD_TOPOLOGY";
 /// `--hostfile`.
 pub const HOSTFILE: &str = "HPURUN_HOSTFILE";
+/// The cards of the whole job, for `history`.
+pub const JOB_CARDS: &str = "HPURUN_JOB_CARDS";
+/// The folder of a cluster job's record. An hpurun that has this variable is the job's first process.
+pub const JOB_DIR: &str = "HPURUN_JOB_DIR";
 /// `--log-format`.
 pub const LOG_FORMAT: &str = "HPURUN_LOG_FORMAT";
 /// `--mirror`.
@@ -48,6 +52,8 @@ pub const OUT: &str = "HPURUN_OUT";
 pub const PYTHON: &str = "HPURUN_PYTHON";
 /// `--resume`.
 pub const RESUME: &str = "HPURUN_RESUME";
+/// `submit --retries`.
+pub const RETRIES: &str = "HPURUN_RETRIES";
 /// The run folder, for the script.
 pub const RUN_DIR: &str = "HPURUN_RUN_DIR";
 /// `weak` or `strong`, for a script under `bench`.
@@ -58,9 +64,15 @@ pub const SITE: &str = "HPURUN_SITE";
 pub const SSH_DIR: &str = "HPURUN_SSH_DIR";
 /// The ssh port of an MPIJob's workers.
 pub const SSH_PORT: &str = "HPURUN_SSH_PORT";
+/// How the job was submitted, as JSON.
+pub const SUBMISSION: &str = "HPURUN_SUBMISSION";
 /// The root under which `/dev`, `/proc` and `/sys` are read.
 pub const SYSROOT: &str = "HPURUN_SYSROOT";
 /// The job's time limit, which a Pod cannot read for itself.
 pub const TIME_LIMIT: &str = "HPURUN_TIME_LIMIT";
 /// `--wait-for-workers`.
 pub const WAIT_FOR_WORKERS: &str = "HPURUN_WAIT_FOR_WORKERS";
+/// A worker's own folder, through which it talks to the launcher's ssh sessions.
+pub const WORKER_DIR: &str = "HPURUN_WORKER_DIR";
+/// The shared folder in which a worker says why it gave up.
+pub const WORKER_NOTES: &str = "HPURUN_WORKER_NOTES";

@@ -1,16 +1,18 @@
 //! The description of a job: its command, resources and limits.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
 
+use hpurun_core::job_record::Submission;
+use hpurun_core::secrets;
 use serde::Deserialize;
 
 use crate::{Bytes, Cpus, Site};
 
 /// What to run, with which resources, and for how long. All of its text reaches the container unchanged.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Job {
     /// The object's name; [`crate::name_from`] makes one from any text.
     pub name: String,
@@ -30,7 +32,7 @@ pub struct Job {
     pub grace: Duration,
     /// How long a finished job stays in the cluster.
     pub keep: Duration,
-    /// How long an MPIJob's launcher waits for its workers.
+    /// How long an MPIJob's worker holds its cards while it waits for the other workers or for the launcher.
     pub wait_for_workers: Duration,
     pub retries: u32,
     /// Environment variables. They override those that hpurun sets.
@@ -38,6 +40,9 @@ pub struct Job {
     /// Variables whose values stay out of the manifest.
     pub secrets: Vec<Secret>,
     pub avoid_nodes: Vec<String>,
+    /// The UID of the earlier job whose run folder it continues in.
+    pub continues: Option<String>,
+    pub submission: Option<Submission>,
 }
 
 impl Job {
@@ -66,7 +71,24 @@ impl Job {
             env: defaults.env,
             secrets: defaults.secrets,
             avoid_nodes: defaults.avoid_nodes,
+            continues: None,
+            submission: None,
         }
+    }
+
+    /// The values that must stay out of the manifest, by the variable that holds each. A token among the command's
+    /// arguments gets a variable too.
+    pub fn private_values(&self) -> BTreeMap<String, String> {
+        let mut private = self.env.clone();
+        private.retain(|name, value| secrets::holds_secret(name, value));
+        let own = if let Task::Hpurun(args) = &self.task { &args[..] } else { &[] };
+        // A batch script's arguments are only in the record of its submission.
+        let submitted = self.submission.iter().flat_map(|it| it.args.iter().skip_while(|arg| *arg != "--"));
+        let mut found = secrets::find(&own.iter().chain(submitted).cloned().collect::<Vec<_>>(), []);
+        let mut seen: BTreeSet<_> = private.values().cloned().collect();
+        found.retain(|value| seen.insert(value.clone()));
+        private.extend((1..).map(|number| format!("ARGUMENT_{number}_SECRET")).zip(found));
+        private
     }
 }
 
@@ -82,6 +104,8 @@ pub enum Task {
     Install {
         /// hpurun's source tree, on a volume.
         source: String,
+        /// A second folder for them, which no other version or image shares.
+        pinned: Option<String>,
     },
 }
 

@@ -155,15 +155,20 @@ pub struct Storage {
     pub home: String,
     /// Holds a run folder for each job.
     pub runs: String,
-    /// Holds downloaded data sets. Without it, each Pod fetches its own.
+    /// Holds downloads and environments. The default is `.cache` in the home.
     pub cache: Option<String>,
-    programs: Option<String>,
+    pub programs: Option<String>,
 }
 
 impl Storage {
     /// Holds hpurun for an image that lacks it.
     pub fn programs(&self) -> String {
-        self.programs.clone().unwrap_or_else(|| format!("{}/.hpurun/bin", self.home.trim_end_matches('/')))
+        self.programs.clone().unwrap_or_else(|| self.own("bin"))
+    }
+
+    /// A folder of hpurun's in the home.
+    pub fn own(&self, name: &str) -> String {
+        format!("{}/.hpurun/{name}", self.home.trim_end_matches('/'))
     }
 }
 
@@ -330,12 +335,10 @@ impl Site {
         let holding = self.volumes.values().filter(|volume| path.as_ref().starts_with(&volume.path));
         holding.max_by_key(|volume| volume.path.len())
     }
-}
 
-impl Volume {
-    /// Whether this machine has the Pods' folder at the same path, as a login node does.
-    pub fn is_here(&self) -> bool {
-        self.claim.is_none() && Path::new(&self.path).is_dir()
+    /// Whether this machine and the Pods see the same files at this path, as on a login node.
+    pub fn shares(&self, path: impl AsRef<Path>) -> bool {
+        self.volume_of(path).is_some_and(|volume| volume.claim.is_none() && Path::new(&volume.path).is_dir())
     }
 }
 

@@ -2,12 +2,19 @@
 
 use std::cell::RefCell;
 use std::collections::HashSet;
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::process::{Command, Stdio};
+use std::sync::mpsc;
+use std::thread;
+use std::time::Duration;
 
 use hpurun_core::{Error, Result};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
+
+/// kubectl itself waits for ever for a server that does not answer.
+const TIME_LIMIT: Duration = Duration::from_secs(60);
+const NO_ANSWER: &str = "the cluster did not answer";
 
 pub struct Kubectl {
     namespace: Option<String>,
@@ -17,6 +24,8 @@ pub struct Kubectl {
 /// What kubectl wrote when it failed.
 #[derive(Debug)]
 pub(crate) struct KubectlError(pub String);
+
+type Answer = std::result::Result<Vec<u8>, KubectlError>;
 
 impl Kubectl {
     /// Without a namespace, that of kubectl's context is used.
@@ -36,7 +45,7 @@ impl Kubectl {
         words.map(quoted).collect::<Vec<_>>().join(" ")
     }
 
-    fn command(&self, args: &[&str]) -> Command {
+    pub(crate) fn command(&self, args: &[&str]) -> Command {
         // A command that polls is shown once.
         let line = self.line(args);
         if self.shown.borrow_mut().insert(line.clone()) {
@@ -49,30 +58,17 @@ impl Kubectl {
     }
 
     /// Runs a command with `input` on its stdin, and returns its stdout.
-    pub(crate) fn try_run(
-        &self,
-        args: &[&str],
-        input: &str,
-    ) -> Result<std::result::Result<Vec<u8>, KubectlError>> {
-        let mut command = self.command(args);
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-        let mut child = command.spawn().map_err(not_started)?;
-        let stdin = child.stdin.take();
-        let output = std::thread::scope(|scope| {
-            // A kubectl that stops reading says why on stderr.
-            scope.spawn(|| stdin.map(|mut stdin| stdin.write_all(input.as_bytes())));
-            child.wait_with_output()
-        })?;
-        let stderr = String::from_utf8_lossy(&output.stderr);
-        if !output.status.success() {
-            return Ok(Err(KubectlError(stderr.trim().to_owned())));
+    pub(crate) fn try_run(&self, args: &[&str], input: &str) -> Result<Answer> {
+        let (answer, stderr) = run_within(self.command(args), input, TIME_LIMIT).map_err(not_started)?;
+        let warnings = stderr.lines().filter_map(|line| line.strip_prefix("Warning: "));
+        warnings.for_each(|warning| self.warn_once(warning));
+        Ok(answer.ok_or_else(|| KubectlError(stderr.trim().to_owned())))
+    }
+
+    pub(crate) fn warn_once(&self, warning: &str) {
+        if self.shown.borrow_mut().insert(warning.to_owned()) {
+            tracing::warn!("{warning}");
         }
-        for warning in stderr.lines().filter_map(|line| line.strip_prefix("Warning: ")) {
-            if self.shown.borrow_mut().insert(warning.to_owned()) {
-                tracing::warn!("{warning}");
-            }
-        }
-        Ok(Ok(output.stdout))
     }
 
     /// Like `try_run`, but a failure of kubectl is an error.
@@ -80,26 +76,52 @@ impl Kubectl {
         Ok(self.try_run(args, input)??)
     }
 
-    /// Runs a command whose output goes straight to the user, and returns whether it succeeded.
-    pub fn pass_through(&self, args: &[&str]) -> Result<bool> {
-        Ok(self.command(args).status().map_err(not_started)?.success())
-    }
-
     pub(crate) fn list<T: DeserializeOwned>(&self, resource: &str) -> Result<Vec<T>> {
         items(&self.run(&["get", resource, "-o", "json"], "")?)
     }
 
-    /// Like `list`, but empty if the cluster does not have the kind or forbids listing it.
-    pub(crate) fn list_if_available<T: DeserializeOwned>(&self, resource: &str) -> Result<Vec<T>> {
-        match self.try_run(&["get", resource, "-o", "json"], "")? {
+    /// Like `list`, but `None` if the user may not. A kind that the cluster does not have has no objects.
+    pub(crate) fn list_if_allowed<T: DeserializeOwned>(
+        &self,
+        resource: &str,
+        flags: &[&str],
+    ) -> Result<Option<Vec<T>>> {
+        match self.try_run(&[&["get", resource, "-o", "json"], flags].concat(), "")? {
+            Err(failure) if failure.contains("(Forbidden)") => Ok(None),
+            // kubectl also says this when it could not ask which kinds there are.
             Err(failure)
-                if failure.contains("doesn't have a resource type") || failure.contains("(Forbidden)") =>
+                if failure.contains("doesn't have a resource type") && !failure.contains("couldn't get") =>
             {
-                Ok(vec![])
+                Ok(Some(Vec::new()))
             }
-            answer => items(&answer?),
+            answer => items(&answer?).map(Some),
         }
     }
+}
+
+/// Returns its stdout if it succeeded, and its stderr.
+fn run_within(mut command: Command, input: &str, limit: Duration) -> io::Result<(Option<Vec<u8>>, String)> {
+    let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
+    let (stdin, input) = (child.stdin.take(), input.to_owned());
+    // A kubectl that stops reading says why on stderr.
+    thread::spawn(move || stdin.map(|mut stdin| stdin.write_all(input.as_bytes())));
+    let (stdout, stderr) = (read_all(child.stdout.take()), read_all(child.stderr.take()));
+    let Ok(stdout) = stdout.recv_timeout(limit) else {
+        let _ = child.kill().and_then(|()| child.wait());
+        return Ok((None, format!("{NO_ANSWER} within {}", humantime::format_duration(limit))));
+    };
+    let stderr = String::from_utf8_lossy(&stderr.recv_timeout(limit).unwrap_or_default()).into_owned();
+    Ok((child.wait()?.success().then_some(stdout), stderr))
+}
+
+pub(crate) fn read_all(stream: Option<impl Read + Send + 'static>) -> mpsc::Receiver<Vec<u8>> {
+    let (sender, receiver) = mpsc::channel();
+    thread::spawn(move || {
+        let mut bytes = Vec::new();
+        let _ = stream.map(|mut stream| stream.read_to_end(&mut bytes));
+        sender.send(bytes)
+    });
+    receiver
 }
 
 fn items<T: DeserializeOwned>(json: &[u8]) -> Result<Vec<T>> {
@@ -111,7 +133,7 @@ fn items<T: DeserializeOwned>(json: &[u8]) -> Result<Vec<T>> {
     Ok(list.map_err(|error| Error::failed(format!("cannot parse kubectl's output: {error}")))?.items)
 }
 
-fn not_started(error: io::Error) -> Error {
+pub(crate) fn not_started(error: io::Error) -> Error {
     Error::usage(format!("cannot run kubectl: {error}"))
         .fix("add kubectl to PATH; on Voyager's login node, run `module load kubernetes/voyager`")
 }
@@ -128,14 +150,13 @@ impl From<KubectlError> for Error {
             "check `kubectl config current-context`; on Voyager, run `module load kubernetes/voyager`";
         let account = "check --user and --namespace; ask the cluster's administrators for a namespace and a service account";
         let fixes = [
-            ("already exists", "choose another --name, or remove the old job with `hpurun cancel NAME`"),
+            (
+                "already exists",
+                "choose another --name, continue the old job with `hpurun resubmit NAME`, or remove it with `hpurun cancel NAME`",
+            ),
             (
                 "no matches for kind \"MPIJob\"",
                 "this cluster has no MPI Operator, so a job must fit on one node",
-            ),
-            (
-                "backoffLimitPerIndex",
-                "an array needs Kubernetes 1.29 or later; submit its tasks as separate jobs",
             ),
             (
                 "exceeded quota",
@@ -148,6 +169,7 @@ impl From<KubectlError> for Error {
             ("namespaces \"", account),
             ("service account", account),
             ("(Forbidden)", account),
+            (NO_ANSWER, login),
             ("Unable to connect", login),
             ("refused", login),
             ("logged in", login),
@@ -160,5 +182,18 @@ impl From<KubectlError> for Error {
             Some((_, fix)) => error.fix(*fix),
             None => error,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_request_that_never_ends_is_an_error() {
+        let mut silent = Command::new("sleep");
+        silent.arg("600");
+        let answer = run_within(silent, "", Duration::from_millis(50)).unwrap();
+        assert_eq!(answer, (None, "the cluster did not answer within 50ms".into()));
     }
 }

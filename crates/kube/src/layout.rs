@@ -70,7 +70,7 @@ impl Layout {
         check_kind(job, &layout)?;
         check_names(job, site, &layout)?;
         check_paths(job, site)?;
-        check_limits(job)?;
+        check_limits(job, &layout)?;
         let Self { kind, pods, cards, size: Size { cpus, memory }, .. } = layout;
         let reason = match kind {
             Kind::MpiJob => "its cards are on several nodes",
@@ -246,7 +246,7 @@ fn check_paths(job: &Job, site: &Site) -> Result<()> {
     };
     on_volume("the folder for run results", &site.storage.runs, true)?;
     match &job.task {
-        Task::Install { source } => {
+        Task::Install { source, .. } => {
             on_volume("hpurun's source", source, false)?;
             on_volume("the folder for hpurun", &site.storage.programs(), true)
         }
@@ -255,12 +255,14 @@ fn check_paths(job: &Job, site: &Site) -> Result<()> {
     }
 }
 
-fn check_limits(job: &Job) -> Result<()> {
+fn check_limits(job: &Job, layout: &Layout) -> Result<()> {
     let times = [job.time, job.grace, job.keep, job.wait_for_workers];
     let (problem, fix) = if job.time.as_secs() == 0 {
         ("the time limit is zero", "set a time such as --time 2h")
     } else if times.iter().any(|time| time.as_secs() >= 1 << 30) {
         ("a duration is too long for Kubernetes (the maximum is 34 years)", "set a time such as --time 2h")
+    } else if layout.kind == Kind::MpiJob && crate::pod::worker_deadline(job).as_secs() >= 1 << 31 {
+        ("its workers' deadline is too long for Kubernetes", "lower --time, --retries or wait_for_workers")
     } else if job.retries > 1000 {
         ("a job can be retried at most 1000 times", "lower --retries")
     } else if job

@@ -3,24 +3,28 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use hpurun_core::variables;
+use hpurun_job::site::Size;
+use hpurun_job::{Job, Secret, Site, Task};
 use k8s_openapi::api::core::v1::{
-    Affinity, Container, EmptyDirVolumeSource, EnvFromSource, EnvVar, EnvVarSource, HostPathVolumeSource,
-    LocalObjectReference, NodeAffinity, NodeSelector, NodeSelectorRequirement, NodeSelectorTerm,
-    ObjectFieldSelector, PersistentVolumeClaimVolumeSource, PodSecurityContext, PodSpec,
-    ResourceRequirements, SecretEnvSource, SecretKeySelector, Toleration, Volume, VolumeMount,
+    Affinity, Container, EmptyDirVolumeSource, EnvFromSource, HostPathVolumeSource, LocalObjectReference,
+    NodeAffinity, NodeSelector, NodeSelectorRequirement, NodeSelectorTerm, PersistentVolumeClaimVolumeSource,
+    PodSecurityContext, PodSpec, ResourceRequirements, SecretEnvSource, Toleration, Volume, VolumeMount,
 };
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 
-use crate::{Kind, Layout};
-use hpurun_job::site::{CardDevice, Size};
-use hpurun_job::{Job, Secret, Site, Task};
+use crate::Layout;
+use crate::pod_variables::escape_dollars;
 
 /// Time for hpurun to write its result after the program's grace period is over.
 const GRACE_MARGIN: Duration = Duration::from_secs(5);
-/// Where the operator puts its keys for an account that cannot read `/root/.ssh`.
-pub(crate) const UNPRIVILEGED_SSH_DIR: &str = "/etc/hpurun/ssh";
-const UNPRIVILEGED_SSH_PORT: &str = "2222";
+/// A worker's deadline counts from before its image is pulled.
+const PULL_ALLOWANCE: Duration = Duration::from_secs(15 * 60);
+
+/// The longest that an MPIJob's worker may hold its cards, even if hpurun itself hangs: the time limit, and a wait
+/// for the other workers before each attempt.
+pub(crate) fn worker_deadline(job: &Job) -> Duration {
+    PULL_ALLOWANCE + job.wait_for_workers.saturating_mul(job.retries.saturating_add(1)) + job.time + job.grace
+}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Role {
@@ -33,11 +37,13 @@ pub(crate) struct Pods<'a> {
     pub job: &'a Job,
     pub site: &'a Site,
     pub layout: &'a Layout,
+    /// From [`Job::private_values`].
+    pub private: &'a BTreeMap<String, String>,
 }
 
 impl Pods<'_> {
     pub fn spec(&self, role: Role) -> PodSpec {
-        let Self { job, site, layout } = self;
+        let Self { job, site, layout, .. } = self;
         let has_cards = role != Role::Launcher && layout.cards > 0;
         let selector = match role {
             Role::Launcher => site.cpu_nodes.as_ref().map(|nodes| nodes.selector.clone()).unwrap_or_default(),
@@ -53,7 +59,11 @@ impl Pods<'_> {
             // An MPIJob states this beside its templates.
             restart_policy: (role == Role::Single).then(|| "Never".into()),
             // On the Pod and not on its Job, where waiting for cards would count and the logs would be deleted.
-            active_deadline_seconds: (role == Role::Single).then_some(job.time.as_secs() as i64),
+            active_deadline_seconds: match role {
+                Role::Single => Some(job.time.as_secs() as i64),
+                Role::Worker => Some(worker_deadline(job).as_secs() as i64),
+                Role::Launcher => None,
+            },
             termination_grace_period_seconds: Some(match job.task {
                 Task::Shell | Task::Install { .. } => 1,
                 _ => (job.grace + GRACE_MARGIN).as_secs_f64().ceil() as i64,
@@ -80,18 +90,11 @@ impl Pods<'_> {
         }
     }
 
-    /// The run folder, with `$(...)` for what only the cluster knows.
-    pub fn run_folder(&self) -> String {
-        let runs = escape_dollars(self.site.storage.runs.trim_end_matches('/'));
-        let copy = if self.job.array.is_some() { "/$(JOB_COMPLETION_INDEX)" } else { "" };
-        format!("{runs}/{}-$(JOB_UID){copy}", self.job.name)
-    }
-
     pub fn unprivileged(&self) -> bool {
         self.site.run_as.is_some_and(|account| account.uid != 0)
     }
 
-    fn hpurun(&self) -> String {
+    pub fn hpurun(&self) -> String {
         match self.site.image.has_hpurun {
             true => "hpurun".into(),
             false => format!("{}/hpurun", self.site.storage.programs()),
@@ -100,13 +103,14 @@ impl Pods<'_> {
 
     fn container(&self, role: Role, mounts: Vec<VolumeMount>) -> Container {
         let Self { job, site, .. } = self;
-        let (program, args) = match &job.task {
-            _ if role == Role::Worker => (self.hpurun(), vec!["worker".into()]),
-            Task::Hpurun(args) => (self.hpurun(), args.clone()),
-            Task::Script(script) => ("bash".into(), vec![script.path.clone()]),
-            Task::Shell => ("sleep".into(), vec![job.time.as_secs().to_string()]),
-            Task::Install { source } => {
-                ("bash".into(), vec![format!("{source}/containers/install.sh"), site.storage.programs()])
+        let (command, args) = match &job.task {
+            _ if role == Role::Worker => (vec![self.hpurun()], vec!["worker".into()]),
+            Task::Hpurun(args) => (vec![self.hpurun()], args.clone()),
+            Task::Script(script) => (vec![self.hpurun(), "batch".into()], vec![script.path.clone()]),
+            Task::Shell => (vec!["sleep".into()], vec![job.time.as_secs().to_string()]),
+            Task::Install { source, pinned } => {
+                let args = [format!("{source}/containers/install.sh"), site.storage.programs()];
+                (vec!["bash".into()], args.into_iter().chain(pinned.clone()).collect())
             }
         };
         let whole_secrets = job.secrets.iter().filter_map(|secret| match secret {
@@ -119,8 +123,8 @@ impl Pods<'_> {
         Container {
             name: "main".into(),
             image: Some(site.image.name.clone()),
-            command: Some(vec![escape_dollars(&program)]),
-            args: Some(args.iter().map(|arg| escape_dollars(arg)).collect()),
+            command: Some(command.iter().map(|word| escape_dollars(word)).collect()),
+            args: Some(args.iter().map(|arg| self.without_secrets(arg, escape_dollars)).collect()),
             working_dir: Some(job.folder(site).into()),
             env: non_empty(self.env(role)),
             env_from: non_empty(whole_secrets.collect()),
@@ -128,74 +132,6 @@ impl Pods<'_> {
             volume_mounts: Some(mounts),
             ..Default::default()
         }
-    }
-
-    /// A worker needs almost none, because the launcher passes its environment to every rank.
-    fn env(&self, role: Role) -> Vec<EnvVar> {
-        let Self { job, site, .. } = self;
-        let mut env = Vec::new();
-        if role != Role::Single && self.unprivileged() {
-            env.push(text(variables::SSH_DIR, UNPRIVILEGED_SSH_DIR));
-            env.push(text(variables::SSH_PORT, UNPRIVILEGED_SSH_PORT));
-        }
-        if role == Role::Worker {
-            return env;
-        }
-        if matches!(job.task, Task::Hpurun(_) | Task::Script(_)) {
-            env.extend(self.run_settings(role));
-        }
-        if matches!(job.task, Task::Script(_) | Task::Shell) {
-            env.push(text("HPURUN", &self.hpurun()));
-        }
-        if !matches!(job.task, Task::Install { .. }) {
-            env.extend(site.storage.cache.iter().map(|folder| text(variables::CACHE, folder)));
-        }
-        if job.cards > 0 {
-            let device = match site.cards.device {
-                CardDevice::Hpu => "hpu",
-                CardDevice::Cuda => "cuda",
-            };
-            env.push(text(variables::DEVICE, device));
-            env.extend(site.shared_mode().map(|mode| text(variables::DEFAULT_MODE, &mode.to_string())));
-        }
-        let mut own: Vec<_> = job.env.iter().map(|(name, value)| text(name, value)).collect();
-        for secret in &job.secrets {
-            if let Secret::Key { variable, secret, key } = secret {
-                let selector = SecretKeySelector { name: secret.clone(), key: key.clone(), optional: None };
-                let source = EnvVarSource { secret_key_ref: Some(selector), ..Default::default() };
-                own.push(from(variable, source));
-            }
-        }
-        // A variable can refer only to earlier ones, so one that the user replaces keeps its place.
-        for variable in own {
-            match env.iter_mut().find(|earlier| earlier.name == variable.name) {
-                Some(earlier) => *earlier = variable,
-                None => env.push(variable),
-            }
-        }
-        env
-    }
-
-    fn run_settings(&self, role: Role) -> Vec<EnvVar> {
-        let job = self.job;
-        let seconds = |time: Duration| format!("{}s", time.as_secs_f64());
-        // An MPIJob's launcher belongs to a Job too. This label's newer name is missing before Kubernetes 1.27.
-        let uid =
-            if self.layout.kind == Kind::Pod { "metadata.uid" } else { "metadata.labels['controller-uid']" };
-        let mut env = vec![field("JOB_UID", uid)];
-        if job.array.is_some() {
-            // Kubernetes would add this one itself, but too late in the list for HPURUN_OUT.
-            let index = "metadata.annotations['batch.kubernetes.io/job-completion-index']";
-            env.push(field("JOB_COMPLETION_INDEX", index));
-        }
-        env.push(EnvVar { name: variables::OUT.into(), value: Some(self.run_folder()), value_from: None });
-        env.push(text(variables::RESUME, "true"));
-        env.push(text(variables::GRACE, &seconds(job.grace)));
-        env.push(text(variables::TIME_LIMIT, &seconds(job.time)));
-        if role == Role::Launcher {
-            env.push(text(variables::WAIT_FOR_WORKERS, &seconds(job.wait_for_workers)));
-        }
-        env
     }
 
     fn limits(&self, role: Role) -> BTreeMap<String, Quantity> {
@@ -242,24 +178,6 @@ impl Pods<'_> {
         }
         volumes
     }
-}
-
-/// Keeps Kubernetes from expanding `$(NAME)`, and from turning `$$` into `$`, in an argument or a variable.
-fn escape_dollars(text: &str) -> String {
-    text.replace('$', "$$")
-}
-
-fn text(name: &str, value: &str) -> EnvVar {
-    EnvVar { name: name.into(), value: Some(escape_dollars(value)), value_from: None }
-}
-
-fn from(name: &str, source: EnvVarSource) -> EnvVar {
-    EnvVar { name: name.into(), value: None, value_from: Some(source) }
-}
-
-fn field(name: &str, path: &str) -> EnvVar {
-    let selector = ObjectFieldSelector { field_path: path.into(), api_version: None };
-    from(name, EnvVarSource { field_ref: Some(selector), ..Default::default() })
 }
 
 fn affinity_excluding(nodes: &[String]) -> Affinity {

@@ -1,96 +1,141 @@
-//! Submits and cancels jobs.
+//! Checks a job with the cluster, creates it, and deletes it.
 
-use std::os::unix::fs::PermissionsExt;
-use std::path::PathBuf;
-
-use hpurun_core::{EngineKind, Error, Result, files};
-use serde_json::json;
+use hpurun_core::{Error, Result};
+use hpurun_job::{Job, Secret, Site};
+use serde_json::{Value, json};
 
 use crate::status::Status;
-use crate::{Kind, Kubectl, Manifest};
-use hpurun_job::Site;
+use crate::{Kind, Kubectl, Manifest, quota};
 
-const DRY_RUN: &[&str] = &["create", "--dry-run=server", "-f", "-"];
+const DRY_RUN: &[&str] = &["create", "--dry-run=server", "-o", "json", "-f", "-"];
+const CREATE: &[&str] = &["create", "-o", "json", "-f", "-"];
+const FAILURE_POLICY: &str = "podFailurePolicy";
 
-/// Asks the cluster whether it would accept the job, and creates nothing.
-pub fn dry_run(kubectl: &Kubectl, manifest: &Manifest) -> Result<()> {
-    kubectl.run(DRY_RUN, &manifest.to_yaml()?)?;
+/// Asks the cluster whether it would accept and start the job, and creates nothing. A job that `replaces` another may
+/// have its name.
+pub fn dry_run(kubectl: &Kubectl, manifest: &mut Manifest, replaces: bool) -> Result<()> {
+    dry_run_job(kubectl, manifest, replaces)?;
+    quota::check(kubectl, manifest)?;
     // A cluster accepts a Job whose Pods it will reject, and then keeps trying to create them.
-    let spec = &manifest.object["spec"];
-    let holders = match manifest.layout.kind {
-        Kind::Pod => vec![],
-        Kind::Job => vec![spec],
-        Kind::MpiJob => vec![&spec["mpiReplicaSpecs"]["Launcher"], &spec["mpiReplicaSpecs"]["Worker"]],
-    };
-    for holder in holders {
-        let metadata = json!({"generateName": "dry-run-"});
-        let mut pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata});
-        pod["spec"] = holder["template"]["spec"].clone();
+    for (spec, _) in manifest.pods().into_iter().filter(|_| manifest.layout.kind != Kind::Pod) {
+        let mut pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"generateName": "dry-run-"}, "spec": spec});
         pod["spec"]["restartPolicy"] = "Never".into();
         match kubectl.try_run(DRY_RUN, &pod.to_string())? {
+            // This tells the limit even to a user who may not list quotas.
             Err(failure) if failure.contains("exceeded quota") => {
-                tracing::warn!(
-                    "the job will stay pending until your resource quota allows it: {}",
-                    failure.0
-                );
+                let cards = manifest.layout.cards * manifest.layout.pods;
+                if let Some((name, key, limit)) = quota::card_limit(&failure.0).filter(|it| it.2 < cards) {
+                    return Err(quota::beyond(name, key, &cards.to_string(), &limit.to_string()));
+                }
             }
             // Some sites let users create Jobs but not Pods.
             Err(failure) if failure.contains("cannot create resource") => {}
             answer => drop(answer?),
         }
     }
+    if let Some(secret) = manifest.secret(&Value::Null) {
+        kubectl.run(DRY_RUN, &secret.to_string()).map_err(|error| {
+            let names = manifest.private.keys().cloned().collect::<Vec<_>>().join(", ");
+            Error::failed(format!("cannot make a Secret for {names}: {error}"))
+                .fix("ask the administrators to create one, and pass --secret")
+        })?;
+    }
     Ok(())
 }
 
-/// Creates the job, from the same text that `hpurun manifest` prints.
+/// An old server refuses the fields that it does not know, or drops them without a word.
+fn dry_run_job(kubectl: &Kubectl, manifest: &mut Manifest, replaces: bool) -> Result<()> {
+    let mut object = manifest.object.clone();
+    if replaces {
+        object["metadata"]["name"] = Value::Null;
+        object["metadata"]["generateName"] = "dry-run-".into();
+    }
+    let answer = kubectl.try_run(DRY_RUN, &object.to_string())?;
+    let accepted = answer.as_ref().ok().and_then(|json| serde_json::from_slice::<Value>(json).ok());
+    let is_unknown = |field: &str| {
+        let was_refused = answer.as_ref().is_err_and(|failure| failure.contains(field));
+        let was_dropped = accepted.as_ref().is_some_and(|accepted| accepted["spec"][field].is_null());
+        !object["spec"][field].is_null() && (was_refused || was_dropped)
+    };
+    if is_unknown("backoffLimitPerIndex") {
+        return Err(Error::failed("this cluster cannot count the retries of each task of an array")
+            .fix("an array needs Kubernetes 1.29 or later; submit its tasks as separate jobs"));
+    }
+    if is_unknown(FAILURE_POLICY) {
+        tracing::warn!("before Kubernetes 1.26, a drain or a usage error uses up a retry like any failure");
+        manifest.object["spec"].as_object_mut().map(|spec| spec.shift_remove(FAILURE_POLICY));
+        return dry_run_job(kubectl, manifest, replaces);
+    }
+    Ok(answer.map(drop)?)
+}
+
+/// A Pod whose Secret is missing waits for it, with its cards or with its workers'.
+pub fn check_secrets(kubectl: &Kubectl, job: &Job, site: &Site) -> Result<()> {
+    let for_image = site.image.pull_secret.clone().map(Secret::Whole);
+    for secret in job.secrets.iter().chain(&for_image) {
+        let (Secret::Whole(name) | Secret::Key { secret: name, .. }) = secret;
+        // The template keeps the values out of this process.
+        let keys = "--output=go-template={{range $key, $_ := .data}}{{$key}} {{end}}";
+        let keys = match kubectl.try_run(&["get", "secret", name, keys], "")? {
+            Err(failure) if failure.contains("(NotFound)") => {
+                let create = kubectl.line(&["create", "secret", "generic", name, "--from-literal=KEY=VALUE"]);
+                return Err(Error::usage(format!("there is no Secret called {name}")).fix(format!(
+                    "check its name with `{}`, or run `{create}`",
+                    kubectl.line(&["get", "secrets"])
+                )));
+            }
+            Err(failure) if failure.contains("(Forbidden)") => {
+                tracing::warn!("you may not read the Secret {name}, so hpurun cannot check that it exists");
+                continue;
+            }
+            answer => String::from_utf8_lossy(&answer?).into_owned(),
+        };
+        if let Secret::Key { key, .. } = secret
+            && !keys.split_whitespace().any(|known| known == key)
+        {
+            return Err(Error::usage(format!("the Secret {name} has no key {key}"))
+                .fix(format!("its keys are: {}", keys.trim())));
+        }
+    }
+    Ok(())
+}
+
+/// Creates the job, and then the Secret that it owns, which Kubernetes deletes with it.
 pub fn create(kubectl: &Kubectl, manifest: &Manifest) -> Result<()> {
-    kubectl.run(&["create", "-f", "-"], &manifest.to_yaml()?).map(drop)
+    let name = manifest.object["metadata"]["name"].as_str().unwrap_or_default();
+    let created = kubectl.try_run(CREATE, &manifest.object.to_string())?.map_err(|failure| {
+        let is_refusal = failure.contains("Error from server");
+        let error = Error::from(failure);
+        if is_refusal {
+            error
+        } else {
+            error.fix(format!("it may have been created: see `hpurun status {name}`"))
+        }
+    })?;
+    let Some(secret) = manifest.secret(&serde_json::from_slice(&created).unwrap_or_default()) else {
+        return Ok(());
+    };
+    kubectl.run(CREATE, &secret.to_string()).map(drop).inspect_err(|_| {
+        // Without its Secret, it would only hold cards.
+        let _ = kubectl.run(&["delete", manifest.layout.kind.resource(), name, "--wait=false"], "");
+    })
+}
+
+/// One value of a Secret, if it is still there and the user may read it.
+pub fn secret_value(kubectl: &Kubectl, secret: &str, key: &str) -> Option<String> {
+    let template = format!("--output=go-template={{{{index .data \"{key}\" | base64decode}}}}");
+    String::from_utf8(kubectl.run(&["get", "secret", secret, &template], "").ok()?).ok()
 }
 
 /// Removes one job. Its Pods get their grace period.
 pub fn cancel(kubectl: &Kubectl, job: &Status) -> Result<()> {
-    kubectl.run(&["delete", job.kind.resource(), &job.name, "--wait=false"], "").map(drop)
+    kubectl
+        .run(&["delete", job.kind.resource(), &job.name, "--wait=false", "--ignore-not-found"], "")
+        .map(drop)
 }
 
-/// Where Pods find hpurun when their image lacks it.
-pub struct Programs(PathBuf);
-
-impl Programs {
-    /// The folder, if the site uses one and this machine has the Pods' storage at the same path.
-    pub fn within_reach(site: &Site) -> Option<Self> {
-        let folder = site.storage.programs();
-        (site.volume_of(&folder)?.is_here() && !site.image.has_hpurun).then(|| Self(folder.into()))
-    }
-
-    fn has_engine(&self) -> bool {
-        self.0.join(EngineKind::Torch.program()).exists()
-    }
-
-    /// Refuses to train without the engine, which only a job in the image itself can build.
-    pub fn require_engine(&self) -> Result<()> {
-        if self.has_engine() {
-            return Ok(());
-        }
-        Err(Error::usage(format!(
-            "a built-in model needs hpurun's engine, which is not installed in {}",
-            self.0.display()
-        ))
-        .fix("run `hpurun submit --install --wait` once, in hpurun's source folder; or pass --image"))
-    }
-
-    /// Copies the running program there, unless an install Job has installed hpurun with its engine.
-    pub fn provide_hpurun(&self) -> Result<()> {
-        let installed = self.0.join("hpurun");
-        if self.has_engine() && installed.exists() {
-            return Ok(());
-        }
-        let program = fs_err::read(std::env::current_exe()?)?;
-        if fs_err::read(&installed).is_ok_and(|there| there == program) {
-            return Ok(());
-        }
-        tracing::info!("copying hpurun to {}, so that Pods can run it", installed.display());
-        fs_err::create_dir_all(&self.0)?;
-        files::write_atomic(&installed, &program)?;
-        Ok(fs_err::set_permissions(&installed, PermissionsExt::from_mode(0o755))?)
-    }
+/// The operator applies `--keep` only to an MPIJob's launcher, so hpurun removes the rest. Returns the other jobs.
+pub fn remove_expired(kubectl: &Kubectl, mut jobs: Vec<Status>) -> Vec<Status> {
+    jobs.retain(|job| !(job.is_expired && cancel(kubectl, job).is_ok()));
+    jobs
 }

@@ -49,8 +49,12 @@ fn comment(parent: &str, fields: &Map<String, Value>, key: &str) -> Option<&'sta
         ("limits", _, "cpu") => "requests default to the limits",
         ("limits", _, "hugepages-2Mi") => "the Gaudi software aborts without enough huge pages",
         ("limits", _, resource) if resource.contains('/') => "cards",
-        ("runPolicy", _, "activeDeadlineSeconds") => "time limit, including the time spent Pending",
-        ("spec", _, "activeDeadlineSeconds") => "time limit, counted from when the Pod is scheduled",
+        ("spec", _, "activeDeadlineSeconds") => "the Pod is stopped this long after it is scheduled",
+        ("runPolicy", _, "backoffLimit") => "how often a lost launcher is replaced",
+        ("spec", _, "backoffLimit") if fields.contains_key("completions") => "failures of all tasks together",
+        ("rules", _, "action") if fields.contains_key("onExitCodes") => "a usage error is not retried",
+        ("rules", _, "action") => "a drain or a preemption does not use up a retry",
+        ("Worker", _, "restartPolicy") => "the operator never replaces a worker that has failed",
         (_, _, "backoffLimit") => "retries after a failure",
         (_, _, "backoffLimitPerIndex") => "retries of each array task",
         (_, _, "completions") => "number of array tasks",
@@ -61,10 +65,17 @@ fn comment(parent: &str, fields: &Map<String, Value>, key: &str) -> Option<&'sta
         (_, _, "slotsPerWorker") => "one rank for each card",
         ("Launcher", _, "replicas") => "has no cards; starts the ranks on the workers over ssh",
         ("Worker", _, "replicas") => "one for each node",
+        ("env", variables::JOB_DIR, "name") => "the job's record, its log and a copy of its code",
+        ("env", variables::RETRIES, "name") => "retries after a failure",
+        ("env", variables::WAIT_FOR_WORKERS, "name") => {
+            "the longest that cards wait for the job's other Pods"
+        }
+        ("env", "PYTHONNOUSERSITE", "name") => "a torch in ~/.local must not hide the image's",
+        ("env", variables::CACHE, "name") => "downloads outlast the Pod",
         ("env", variables::OUT, "name") => "logs, checkpoints and result.json",
         ("env", variables::RESUME, "name") => "a retry resumes in the same run folder",
         ("env", variables::GRACE, "name") => "time to save a checkpoint when stopped",
-        ("env", variables::TIME_LIMIT, "name") => "same as activeDeadlineSeconds, for `hpurun report`",
+        ("env", variables::TIME_LIMIT, "name") => "the time limit",
         ("env", variables::DEVICE, "name") => "fail instead of falling back to the CPU",
         ("env", variables::DEFAULT_MODE, "name") => "one mode on every generation of card, as rehearsed",
         ("volumes", "scratch", "name") => "the node's local disk; deleted with the Pod",
@@ -86,7 +97,7 @@ impl Serialize for Styled<'_> {
             Value::String(text) if !is_plain(text) => DoubleQuoted(text).serialize(serializer),
             Value::Array(items) => {
                 let styled: Vec<_> = items.iter().map(|value| Styled { key, value }).collect();
-                match items.iter().all(Value::is_string) {
+                match items.iter().all(|item| item.is_string() || item.is_number()) {
                     true => FlowSeq(styled).serialize(serializer),
                     false => styled.serialize(serializer),
                 }

@@ -85,7 +85,10 @@ fn jobs_that_could_never_start_are_refused() {
         (Job { time: std::time::Duration::ZERO, ..job(1) }, "zero"),
         (Job { env: [("A B".into(), String::new())].into(), ..job(1) }, "variable"),
         (Job { secrets: vec!["TOKEN=My_Secret/key".parse().unwrap()], ..job(1) }, "Secret"),
-        (Job { task: Task::Install { source: "/opt/hpurun".into() }, ..job(0) }, "not on a volume"),
+        (
+            Job { task: Task::Install { source: "/opt/hpurun".into(), pinned: None }, ..job(0) },
+            "not on a volume",
+        ),
     ] {
         let message = rejection(&job).message;
         assert!(message.contains(cause), "{message}");
@@ -106,7 +109,11 @@ fn hpurun_is_told_the_time_limit_that_the_cluster_enforces() {
     let spec = |cards| object(&Job { time: parse_duration("90m").unwrap(), ..job(cards) })["spec"].take();
     let (job, mpi_job) = (spec(1), spec(16));
     assert_eq!(job["template"]["spec"]["activeDeadlineSeconds"], 5400);
-    assert_eq!(mpi_job["runPolicy"]["activeDeadlineSeconds"], 5400);
+    // The operator's own deadline would count the queue. A worker's has the pull, one wait and the grace period too.
+    assert_eq!(mpi_job["runPolicy"].get("activeDeadlineSeconds"), None);
+    let worker = &mpi_job["mpiReplicaSpecs"]["Worker"];
+    assert_eq!(worker["template"]["spec"]["activeDeadlineSeconds"], 900 + 1800 + 5400 + 60);
+    assert_eq!(variable(container(worker), "HPURUN_WAIT_FOR_WORKERS")["value"], "1800s");
     for spec in [&job, &mpi_job["mpiReplicaSpecs"]["Launcher"]] {
         assert_eq!(variable(container(spec), "HPURUN_TIME_LIMIT")["value"], "5400s");
     }
@@ -117,9 +124,67 @@ fn each_task_of_an_array_has_its_own_run_folder() {
     let spec = &object(&Job { array: Some(Array { size: 4, parallelism: 9 }), ..job(1) })["spec"];
     assert_eq!((&spec["completions"], &spec["parallelism"]), (&json!(4), &json!(4)));
     let names: Vec<_> = container(spec)["env"].as_array().unwrap().iter().map(|it| &it["name"]).collect();
-    assert_eq!(names[..3], ["JOB_UID", "JOB_COMPLETION_INDEX", "HPURUN_OUT"]);
+    assert_eq!(names[..3], ["JOB_UID", "JOB_COMPLETION_INDEX", "HPURUN_JOB_DIR"]);
     let folder = "/voyager/ceph/users/ada/hpurun-runs/digits-$(JOB_UID)/$(JOB_COMPLETION_INDEX)";
-    assert_eq!(variable(container(spec), "HPURUN_OUT")["value"], folder);
+    assert_eq!(variable(container(spec), "HPURUN_JOB_DIR")["value"], folder);
+}
+
+#[test]
+fn retries_are_bounded_and_the_header_gives_the_longest_time() {
+    let header = |job: &Job| {
+        Manifest::new(job, &voyager()).unwrap().to_yaml().unwrap().lines().nth(1).unwrap().to_owned()
+    };
+    let array = Job { array: Some(Array { size: 4, parallelism: 2 }), retries: 2, ..job(1) };
+    assert_eq!(header(&array), "# Each task may make 3 attempts, and so run for 3h in all.");
+    assert!(header(&Job { retries: 2, ..job(16) }).ends_with("holds its cards for at most 2h 46m."));
+
+    let spec = &object(&array)["spec"];
+    assert_eq!((&spec["backoffLimitPerIndex"], &spec["backoffLimit"]), (&json!(2), &json!(12)));
+    let actions = spec["podFailurePolicy"]["rules"].as_array().unwrap().iter().map(|rule| &rule["action"]);
+    assert_eq!(actions.collect::<Vec<_>>(), ["Ignore", "FailIndex"]);
+    assert_eq!(object(&job(1))["spec"].get("podFailurePolicy"), None);
+}
+
+#[test]
+fn a_quota_refuses_only_what_it_can_never_hold() {
+    let shortage = |job: &Job, spec: Value, used: Value| {
+        let quota = serde_json::from_value(
+            json!({"metadata": {"name": "q"}, "spec": spec, "status": {"used": used}}),
+        );
+        hpurun_kube::quota::shortage(&[quota.unwrap()], &Manifest::new(job, &voyager()).unwrap())
+    };
+    let array = Job { array: Some(Array { size: 9, parallelism: 9 }), ..job(8) };
+    let cards = "requests.habana.ai/gaudi";
+    for (job, spec, fits) in [
+        (job(16), json!({"hard": {cards: "8"}}), false),
+        (job(16), json!({"hard": {cards: "16"}}), true),
+        (array, json!({"hard": {cards: "8"}}), true),
+        // The launcher counts too.
+        (job(16), json!({"hard": {"limits.cpu": "191"}}), false),
+        (job(16), json!({"hard": {"memory": "822Gi", "pods": "3"}}), true),
+        (job(16), json!({"hard": {"count/pods": "2"}}), false),
+        (job(16), json!({"hard": {"hugepages-2Mi": "100Gi"}}), false),
+        (job(16), json!({"hard": {"cpu": "2"}, "scopes": ["NotTerminating"]}), true),
+        (job(16), json!({"hard": {"cpu": "2"}, "scopes": ["Terminating"]}), false),
+        (
+            job(16),
+            json!({"hard": {"cpu": "2"}, "scopeSelector": {"matchExpressions": [{"scopeName": "PriorityClass", "operator": "In", "values": ["high"]}]}}),
+            true,
+        ),
+    ] {
+        assert_eq!(shortage(&job, spec.clone(), json!({})).ok(), fits.then_some(None), "{spec}");
+    }
+    let waits = shortage(&job(16), json!({"hard": {cards: "16"}}), json!({cards: "1"})).unwrap();
+    assert_eq!(waits.unwrap(), "it needs 16 of requests.habana.ai/gaudi, and 1 of 16 are in use");
+}
+
+#[test]
+fn the_workers_get_the_ssh_port_that_the_launcher_gets() {
+    let spec =
+        object(&Job { env: [("HPURUN_SSH_PORT".into(), "2200".into())].into(), ..job(16) })["spec"].take();
+    for role in ["Launcher", "Worker"] {
+        assert_eq!(variable(container(&spec["mpiReplicaSpecs"][role]), "HPURUN_SSH_PORT")["value"], "2200");
+    }
 }
 
 #[test]
@@ -143,6 +208,22 @@ proptest! {
         let args = container(&read["spec"])["args"].as_array().unwrap();
         prop_assert_eq!(&args.iter().map(as_the_kubelet_reads).collect::<Vec<_>>(), &words);
         prop_assert_eq!(&as_the_kubelet_reads(&variable(container(&read["spec"]), "TEXT")["value"]), &words[0]);
+    }
+
+    #[test]
+    fn no_token_is_in_a_manifest(token in "[A-Z0-9$(\"]{0,3}Zq[A-Za-z0-9]{6,20}", before in "[a$ ]{0,3}", cards in prop::sample::select(&[1u32, 16][..])) {
+        let token = format!("x{token}");
+        let words = ["run", "a.py", "--hub-token", &token, &format!("{before}{token}$")].map(String::from).to_vec();
+        let args = [vec![format!("--env=API_KEY={token}y"), "--".into()], words.clone()].concat();
+        let submission = Some(hpurun_core::job_record::Submission { args, ..Default::default() });
+        let env = [("API_KEY".into(), format!("{token}y"))].into();
+        let manifest = Manifest::new(&Job { env, submission, task: Task::Hpurun(words.clone()), ..job(cards) }, &voyager()).unwrap();
+        prop_assert!(!manifest.to_yaml().unwrap().contains("Zq"));
+
+        let expand = |text: &str| manifest.private.iter().fold(text.to_owned(), |text, (name, value)| text.replace(&format!("$({name})"), value));
+        let as_the_kubelet_reads = |arg: &Value| arg.as_str().unwrap().split("$$").map(expand).collect::<Vec<_>>().join("$");
+        let args = manifest.pods()[0].0["containers"][0]["args"].as_array().unwrap();
+        prop_assert_eq!(args.iter().map(as_the_kubelet_reads).collect::<Vec<_>>(), words);
     }
 
     #[test]

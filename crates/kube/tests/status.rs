@@ -123,6 +123,52 @@ fn a_lost_worker_is_reported_instead_of_the_launcher() {
 }
 
 #[test]
+fn a_job_that_still_holds_cards_has_not_ended() {
+    let evicted = json!({"phase": "Failed", "reason": "Evicted"});
+    let condition = json!([{"type": "Failed", "status": "True", "reason": "MPIJobEvicted"}]);
+    for conditions in [condition.clone(), json!([])] {
+        let job = mpi_job(running(), conditions, &[running(), evicted.clone()], json!([]));
+        assert_eq!(state_and_reason(&job), (State::Pending, "worker-lost"));
+    }
+    let job = mpi_job(running(), condition, &[json!({"phase": "Succeeded"}), evicted], json!([]));
+    assert_eq!(state_and_reason(&job), (State::Failed, "evicted"));
+}
+
+#[test]
+fn cards_are_counted_by_generation() {
+    let node = |name: &str, memory: &str, usable: &str, spec: Value| {
+        let ready = json!([{"type": "Ready", "status": "True"}]);
+        let amounts = json!({"habana.ai/gaudi": usable, "memory": memory});
+        let status =
+            json!({"capacity": {"habana.ai/gaudi": "8"}, "allocatable": amounts, "conditions": ready});
+        json!({"metadata": {"name": name}, "spec": spec, "status": status})
+    };
+    let nodes: Vec<_> = serde_json::from_value(json!([
+        node("a", "410Gi", "8", json!({})),
+        node("b", "410Gi", "7", json!({})),
+        node("c", "410Gi", "8", json!({"unschedulable": true})),
+        node("d", "1900Gi", "8", json!({})),
+        {"metadata": {"name": "cpu"}},
+    ]))
+    .unwrap();
+    let container = json!({"name": "main", "resources": {"limits": {"habana.ai/gaudi": "2"}}});
+    let pods = ["a", "a", "c"].map(|node| json!({"spec": {"nodeName": node, "containers": [container]}}));
+    let pods: Vec<_> = serde_json::from_value(json!(pods)).unwrap();
+    let count = |pods| {
+        let generations = hpurun_kube::cards::count(&nodes, pods, &hpurun_job::Site::voyager());
+        let figures =
+            |it: hpurun_kube::cards::Generation| (it.generation, it.cards, it.used, it.free, it.free_nodes);
+        generations.into_iter().map(figures).collect::<Vec<_>>()
+    };
+    let (first, second) = ("gaudi".to_owned(), "gaudi2".to_owned());
+    assert_eq!(
+        count(Some(&pods)),
+        [(first.clone(), 24, Some(6), Some(11), Some(0)), (second, 8, Some(0), Some(8), Some(1))]
+    );
+    assert_eq!(count(None)[0], (first, 24, None, None, None));
+}
+
+#[test]
 fn problems_are_found_in_any_container_of_a_pod() {
     let waiting = |reason| json!({"waiting": {"reason": reason}});
     let with_init = |phase, state| {

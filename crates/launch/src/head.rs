@@ -2,7 +2,7 @@
 
 mod connections;
 mod console;
-mod rank_log;
+pub(crate) mod rank_log;
 mod recorder;
 mod script_log;
 mod slow_rank;
@@ -25,6 +25,7 @@ use self::watch::{Ending, Watch};
 use crate::diagnosis::LogEnd;
 use crate::folder::{RunFolder, with_retries};
 use crate::rank::emulator_state;
+use crate::session::Session;
 use crate::wire::{Hello, Report, Sender};
 use crate::{Plan, RankPlan, Signals, Stream, process};
 
@@ -64,7 +65,7 @@ impl Outcome {
 
 enum Notice {
     Signal(i32),
-    WorkersAnswered(Result<()>),
+    WorkersAnswered(Result<Vec<Session>>),
     Hello(Hello, Sender),
     /// With the end of the rank's log, when the report is its last.
     Report(u32, Report, LogEnd),

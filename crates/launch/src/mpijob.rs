@@ -18,7 +18,8 @@ const HOSTFILE_VARIABLES: [&str; 4] = [
     "I_MPI_HYDRA_HOST_FILE",
 ];
 const LARGEST_HOSTFILE: usize = 4 << 20;
-const ATTEMPT_LIMIT: Duration = Duration::from_secs(15);
+pub(crate) const ATTEMPT_LIMIT: Duration = Duration::from_secs(15);
+pub(crate) const NO_SSH: &str = "ssh is not installed";
 
 /// Variables, or the starts of their names, that describe the launcher's own Pod.
 const SPECIFIC_TO_POD: [&str; 13] = [
@@ -107,6 +108,15 @@ impl Workers {
         self.hosts.iter().map(|host| host.ranks).sum()
     }
 
+    /// The index of a rank's host.
+    pub fn host_of(&self, rank: u32) -> usize {
+        let ends = self.hosts.iter().scan(0, |end, host| {
+            *end += host.ranks;
+            Some(*end)
+        });
+        ends.take_while(|&end| end <= rank).count()
+    }
+
     /// A Pod can be ready before its sshd listens or its name resolves, so the test is a real login.
     pub fn wait(&self, environment: &Environment) -> Result<()> {
         let deadline = Instant::now() + self.timeout;
@@ -115,15 +125,8 @@ impl Workers {
             loop {
                 let limit = ATTEMPT_LIMIT
                     .min(deadline.saturating_duration_since(Instant::now()) + Duration::from_secs(2));
-                let complaint = match command::ask(&mut login(&host.name, environment), limit) {
-                    Ok(answer) if answer.stdout.contains("ready") => return None,
-                    Ok(answer) => answer.last_line().to_owned(),
-                    Err(error) if error.kind() == std::io::ErrorKind::NotFound => {
-                        return Some("ssh is not installed".to_owned());
-                    }
-                    Err(error) => error.to_string(),
-                };
-                if Instant::now() >= deadline {
+                let complaint = try_login(&host.name, environment, limit).err()?;
+                if Instant::now() >= deadline || complaint == NO_SSH {
                     return Some(complaint);
                 }
                 if !std::mem::replace(&mut announced, true) {
@@ -173,15 +176,31 @@ impl Workers {
     }
 }
 
-/// The login that mpirun will make.
-fn login(host: &str, environment: &Environment) -> Command {
+/// The error is what ssh said.
+pub(crate) fn try_login(
+    host: &str,
+    environment: &Environment,
+    limit: Duration,
+) -> std::result::Result<(), String> {
+    match command::ask(login(host, environment).arg("echo ready"), limit) {
+        Ok(answer) if answer.stdout.contains("ready") => Ok(()),
+        Ok(answer) => Err(answer.last_line().to_owned()),
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => Err(NO_SSH.to_owned()),
+        Err(error) => Err(error.to_string()),
+    }
+}
+
+/// The login that mpirun will make, without its command.
+pub(crate) fn login(host: &str, environment: &Environment) -> Command {
     // Of two values for an option, ssh takes the first.
-    let agent = ssh_setting("agent", environment)
-        .unwrap_or("ssh -o BatchMode=yes -o ConnectionAttempts=1 -o ConnectTimeout=10");
+    let agent = ssh_setting("agent", environment).unwrap_or(
+        "ssh -o BatchMode=yes -o ConnectionAttempts=1 -o ConnectTimeout=10 \
+         -o ServerAliveInterval=5 -o ServerAliveCountMax=5",
+    );
     let arguments = ssh_arguments(ssh_setting("args", environment), environment);
     let mut words = agent.split_whitespace().chain(arguments.split_whitespace());
     let mut command = Command::new(words.next().unwrap_or_default());
-    command.args(words).args([host, "echo ready"]);
+    command.args(words).arg(host);
     command
 }
 

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
-use hpurun_core::{Error, Result, variables};
+use hpurun_core::{Error, Result, secrets, variables};
 use hpurun_node::{Environment, command};
 use hpurun_request::{Request, SuperviseRank};
 
@@ -24,6 +24,9 @@ const LEFTOVERS: [&str; 7] = [
 ];
 /// Under these prefixes, all but a user's `MCA_` settings describe a job.
 const OPEN_MPI_PREFIXES: [&str; 3] = ["OMPI_", "PMIX_", "PRTE_"];
+
+/// Without it, Open MPI 4.1 crashes on a host name of 57 characters or more.
+pub(crate) const LONG_HOST_NAMES: (&str, &str) = ("OMPI_MCA_regx", "naive");
 
 /// The mpirun on this node.
 #[derive(Clone, Debug)]
@@ -79,6 +82,8 @@ impl Mpirun {
             // Each supervisor binds its own rank, since only it knows where the card is.
             command.args(["--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]);
         }
+        let (name, value) = LONG_HOST_NAMES;
+        command.envs((self.is_open_mpi_4 && environment.get(name).is_none()).then_some((name, value)));
         command
     }
 
@@ -98,6 +103,12 @@ impl Mpirun {
     /// Hosts are named on the command line: Open MPI 5 ignores the operator's variable and would start the ranks here.
     pub(crate) fn remote(&self, workers: &Workers, environment: &Environment) -> Result<Command> {
         let mut command = self.command(workers.ranks(), environment);
+        // Some MPIs send their whole environment to the other hosts, unencrypted.
+        for (name, value) in environment.iter() {
+            if secrets::holds_secret(&name.to_string_lossy(), &value.to_string_lossy()) {
+                command.env_remove(name);
+            }
+        }
         let hosts: Vec<_> =
             workers.hosts.iter().map(|host| format!("{}:{}", host.name, host.ranks)).collect();
         if self.family != Family::OpenMpi {

@@ -31,7 +31,7 @@ use self::sampling::Sampler;
 use crate::launcher::Family;
 use crate::process::{self, Detached};
 use crate::rank::emulator_state;
-use crate::wire::{self, Exit, Frame, Hello, Order, Preparation, Report, Sender, Stream, Streams};
+use crate::wire::{self, Exit, Frame, Hello, Order, Preparation, Private, Report, Sender, Stream, Streams};
 use crate::{RankPlan, signals};
 
 /// How long the processes that a rank leaves behind have to end by themselves, and again after SIGTERM.
@@ -167,7 +167,8 @@ struct Rank {
 
 impl Rank {
     fn prepare(preparation: Preparation, own: &Environment) -> Result<Self> {
-        let Preparation { job, place, working_folder, environment } = preparation;
+        let Preparation { private, place, working_folder } = preparation;
+        let Private { job, environment } = private.open()?;
         let environment: Environment =
             own.iter().map(|(name, value)| (name.clone(), value.clone())).chain(environment).collect();
         std::env::set_current_dir(&working_folder).map_err(|error| {
@@ -294,7 +295,7 @@ impl Rank {
         let sampler = (self.plan.topology.local_rank == 0).then(|| Sampler::start(&self.node));
 
         let ended = process::wait_for(child)?;
-        let (at, wall_seconds) = (wire::now(), started.elapsed().as_secs_f64());
+        let (at, wall_seconds) = (hpurun_core::now(), started.elapsed().as_secs_f64());
         shared.child.store(-1, SeqCst);
         drop(watcher);
         let cards = sampler.map(Sampler::stop).unwrap_or_default();

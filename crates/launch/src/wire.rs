@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::io::{self, Read, Write};
 use std::net::TcpStream;
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
@@ -99,11 +100,33 @@ pub enum Order {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Preparation {
-    pub job: Job,
+    pub private: Delivery,
     pub place: Place,
     pub working_folder: OsString,
+}
+
+/// What may hold secrets. This connection is not encrypted, so it carries them only within one host.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Private {
+    pub job: Job,
     /// The head's variables, which sshd would not pass on.
     pub environment: Vec<(OsString, OsString)>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Delivery {
+    Enclosed(Box<Private>),
+    /// An ssh session has put it in this file on the supervisor's host.
+    File(PathBuf),
+}
+
+impl Delivery {
+    pub fn open(self) -> io::Result<Private> {
+        match self {
+            Self::Enclosed(private) => Ok(*private),
+            Self::File(path) => Ok(serde_json::from_slice(&fs_err::read(path)?)?),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
@@ -169,9 +192,4 @@ pub fn receive<T: DeserializeOwned>(connection: &mut impl Read) -> io::Result<Fr
         1 => Frame::Output(Stream::Stdout, body),
         _ => Frame::Output(Stream::Stderr, body),
     })
-}
-
-/// Seconds since 1970.
-pub fn now() -> f64 {
-    std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64()
 }

@@ -7,19 +7,28 @@ use std::sync::mpsc;
 use std::thread;
 use std::time::{Duration, Instant};
 
+use hpurun_core::job_record::Ending;
 use hpurun_core::signals::STOPPING;
-use hpurun_core::{Error, Result};
+use hpurun_core::{Cause, Error, Result, files, variables};
 use hpurun_node::{Environment, command};
-use hpurun_request::{Request, SuperviseRank};
+use hpurun_request::{Request, SuperviseRank, Worker};
 use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::{Pid, User, geteuid};
+use sha2::{Digest, Sha256};
 use signal_hook::consts::SIGTERM;
+use tempfile::TempDir;
 
 use crate::process::{self, Detached};
-use crate::signals;
+use crate::{session, signals};
 
 const POLL: Duration = Duration::from_millis(100);
+const CLAIM_POLL: Duration = Duration::from_millis(500);
+const TOOL_TIMEOUT: Duration = Duration::from_secs(60);
+const HOST_KEY: &str = "host_key";
+/// A kubelet that evicts a Pod kills it after 2 s, and the operator never replaces that Pod. A Pod that is deleted
+/// gets its grace period, and is replaced. This is the only difference that a worker can see.
+const LONGER_THAN_AN_EVICTION: Duration = Duration::from_secs(4);
 /// How long mpirun's daemon has to say goodbye once its ranks have ended.
 const SESSION_TIMEOUT: Duration = Duration::from_secs(3);
 /// Variables, or the starts of their names, that a login needs of this Pod: sshd would clear them. The job's own
@@ -36,13 +45,46 @@ const FOR_LOGINS: [&str; 9] = [
     "NVIDIA_VISIBLE_DEVICES",
 ];
 
-/// Serves logins with the keys in `ssh_dir`, or else in `~/.ssh`, until a signal comes. Returns the exit code.
-pub fn serve_as_worker(port: u16, ssh_dir: Option<PathBuf>) -> Result<u8> {
+/// Serves logins until the launcher releases it, a signal comes, or it gives up. Returns the exit code.
+pub fn serve_as_worker(request: &Worker) -> Result<u8> {
     process::adopt_orphans();
     let (notify, signalled) = mpsc::channel();
     signals::on_signal(move |signal| _ = notify.send(signal))?;
-
     let environment = Environment::current();
+    let outcome = Sshd::start(request, &environment).and_then(|sshd| sshd.serve(request, &signalled));
+    process::kill_descendants(&[]);
+    let ending = match outcome {
+        Ok(Over::Exit(code)) => return Ok(code),
+        Ok(Over::Unclaimed(limit)) => {
+            let (name, limit) = (hpurun_node::host_name(), humantime::format_duration(limit));
+            let error = Error::failed(format!(
+                "{name} gave up its cards, since no launcher reached it for {limit}"
+            ))
+            .fix(
+                "the quota may have refused another Pod, or the launcher could not start; see `hpurun cards`",
+            );
+            Ending::failed(Cause::LauncherMissing, error)
+        }
+        Err(error) if request.wait_for_workers.is_some() => Ending::failed(Cause::Launch, error),
+        Err(error) => return Err(error),
+    };
+    tracing::error!(fix = ending.fix, "{}", ending.message.as_deref().unwrap_or_default());
+    ending.tell_kubernetes();
+    if let Some(note) = note_file(request.ssh_dir.clone(), &environment) {
+        let _ = note.parent().map(std::fs::create_dir_all);
+        let _ = files::write_json(&note, &ending);
+    }
+    // After any other code, Kubernetes would start it again, and it would keep its cards.
+    Ok(0)
+}
+
+/// Where a worker that gives up tells a launcher that may come later. Only the Pods of one MPIJob share their key.
+pub(crate) fn note_file(ssh_dir: Option<PathBuf>, environment: &Environment) -> Option<PathBuf> {
+    let key = std::fs::read(authorized_keys(ssh_dir).ok()?).ok()?;
+    Some(Path::new(environment.get(variables::WORKER_NOTES)?).join(hex::encode(&Sha256::digest(key)[..16])))
+}
+
+fn authorized_keys(ssh_dir: Option<PathBuf>) -> Result<PathBuf> {
     let uid = geteuid();
     let account = User::from_uid(uid).ok().flatten().ok_or_else(|| {
         Error::usage(format!("user {uid} has no account in this image, and ssh works only with one"))
@@ -53,44 +95,114 @@ pub fn serve_as_worker(port: u16, ssh_dir: Option<PathBuf>) -> Result<u8> {
         return Err(Error::usage(format!("{} is missing, so no launcher could log in", keys.display()))
             .fix("run this as an MPIJob's worker, with --ssh-dir equal to its sshAuthMountPath"));
     }
-    // Intel's images have no host key from release 1.18 on, and one that came with an image would be everybody's.
-    let folder = tempfile::Builder::new().prefix("hpurun-sshd-").tempdir()?;
-    let (host_key, config) = (folder.path().join("host_key"), folder.path().join("sshd_config"));
-    make_key(&host_key)?;
-    fs_err::write(&config, settings(port, &host_key, &keys, &environment))?;
-    if uid.is_root() {
-        fs_err::create_dir_all("/run/sshd")?;
-    }
-    // sshd insists on an absolute path.
-    let mut sshd = Command::new(which::which("sshd").unwrap_or("/usr/sbin/sshd".into()));
-    let detached = Detached { on_parent_death: Some(Signal::SIGTERM), ..Detached::default() };
-    let sshd = detached
-        .spawn(sshd.args(["-D", "-e", "-f"]).arg(&config))
-        .map_err(|error| lacking("sshd", &error))?;
-    let sshd = process::pid_of(&sshd);
-    tracing::info!(
-        "worker {}: waiting for the launcher; the ranks' output is in its log",
-        hpurun_node::host_name()
-    );
+    Ok(keys)
+}
 
-    let outcome = loop {
-        if has_ended(sshd) {
-            break Err(
-                Error::failed("sshd has ended").fix("its own message is above; ports below 1024 need root")
-            );
+/// The launcher has the same image, so this is the port that its ssh will call.
+fn port_of_client() -> u16 {
+    let settings = command::ask(Command::new("ssh").args(["-G", &hpurun_node::host_name()]), TOOL_TIMEOUT);
+    let port = |text: &str| text.lines().find_map(|line| line.strip_prefix("port ")?.parse().ok());
+    settings.ok().and_then(|answer| port(&answer.stdout)).unwrap_or(22)
+}
+
+enum Over {
+    Exit(u8),
+    Unclaimed(Duration),
+}
+
+struct Sshd {
+    pid: Pid,
+    folder: TempDir,
+}
+
+impl Sshd {
+    fn start(request: &Worker, environment: &Environment) -> Result<Self> {
+        let keys = authorized_keys(request.ssh_dir.clone())?;
+        // Intel's images have no host key from release 1.18 on, and one that came with an image would be everybody's.
+        let folder = tempfile::Builder::new().prefix("hpurun-sshd-").tempdir()?;
+        let config = folder.path().join("sshd_config");
+        make_key(&folder.path().join(HOST_KEY))?;
+        let port = request.port.unwrap_or_else(port_of_client);
+        fs_err::write(&config, settings(port, folder.path(), &keys, environment))?;
+        fs_err::write(folder.path().join(session::IDLE), "")?;
+        if geteuid().is_root() {
+            fs_err::create_dir_all("/run/sshd")?;
         }
-        match signalled.recv_timeout(POLL) {
-            Ok(signal) if !STOPPING.contains(&signal) => tell_ranks(signal),
-            Ok(signal) => {
-                let _ = kill(sshd, Signal::SIGTERM);
-                let_ranks_stop();
-                break Ok(128 + signal as u8);
+        // sshd insists on an absolute path.
+        let mut sshd = Command::new(which::which("sshd").unwrap_or("/usr/sbin/sshd".into()));
+        let detached = Detached { on_parent_death: Some(Signal::SIGTERM), ..Detached::default() };
+        let sshd = detached
+            .spawn(sshd.args(["-D", "-e", "-f"]).arg(&config))
+            .map_err(|error| lacking("sshd", &error))?;
+        tracing::info!(
+            "worker {}: waiting for the launcher; the ranks' output is in its log",
+            hpurun_node::host_name()
+        );
+        Ok(Self { pid: process::pid_of(&sshd), folder })
+    }
+
+    fn serve(&self, request: &Worker, signalled: &mpsc::Receiver<i32>) -> Result<Over> {
+        let (mut last_claimed, mut was_claimed, mut has_served) = (Instant::now(), false, false);
+        loop {
+            if has_ended(self.pid) {
+                let error = Error::failed("sshd has ended")
+                    .fix("its own message is in the worker's log; ports below 1024 need root");
+                // It has worked before, so a restart of the container will bring it back.
+                return if has_served { Ok(Over::Exit(1)).inspect(|_| error.log()) } else { Err(error) };
             }
-            Err(_) => {}
+            if self.folder.path().join(session::RELEASED).exists() {
+                tracing::info!("the job is over");
+                return Ok(Over::Exit(0));
+            }
+            let is_claimed = is_claimed();
+            if is_claimed {
+                (last_claimed, has_served) = (Instant::now(), true);
+            } else if was_claimed {
+                self.mark(session::IDLE);
+            }
+            was_claimed = is_claimed;
+            if let Some(limit) = request.wait_for_workers.filter(|&limit| last_claimed.elapsed() > limit) {
+                return Ok(Over::Unclaimed(limit));
+            }
+            match signalled.recv_timeout(CLAIM_POLL) {
+                Ok(signal) if !STOPPING.contains(&signal) => tell_ranks(signal),
+                Ok(signal) => {
+                    self.stop();
+                    return Ok(Over::Exit(128 + signal as u8));
+                }
+                Err(_) => {}
+            }
         }
-    };
-    process::kill_descendants(&[]);
-    outcome
+    }
+
+    fn mark(&self, name: &str) {
+        let _ = std::fs::write(self.folder.path().join(name), "\n");
+    }
+
+    /// The container ends with this process, so it stays until the ranks have saved. The launcher keeps the time.
+    fn stop(&self) {
+        let _ = kill(self.pid, Signal::SIGTERM);
+        self.mark(session::STOPPING);
+        process::continue_descendants();
+        tell_ranks(SIGTERM);
+        let stopped = Instant::now();
+        while process::reap() && is_claimed() && stopped.elapsed() < LONGER_THAN_AN_EVICTION {
+            thread::sleep(POLL);
+        }
+        self.mark(session::DELETED);
+        while process::reap() && supervisors().next().is_some() {
+            thread::sleep(POLL);
+        }
+        let deadline = Instant::now() + SESSION_TIMEOUT;
+        while process::reap() && Instant::now() < deadline {
+            thread::sleep(POLL);
+        }
+    }
+}
+
+/// Whether a login runs anything. Someone who only connects to the port starts nothing but sshd.
+fn is_claimed() -> bool {
+    process::descendants(&[]).iter().any(|process| !process.name.starts_with("sshd"))
 }
 
 fn lacking(program: &str, error: &std::io::Error) -> Error {
@@ -101,8 +213,7 @@ fn lacking(program: &str, error: &std::io::Error) -> Error {
 fn make_key(path: &Path) -> Result<()> {
     let mut keygen = Command::new("ssh-keygen");
     keygen.args(["-q", "-t", "ecdsa", "-N", "", "-f"]).arg(path);
-    let answer =
-        command::ask(&mut keygen, Duration::from_secs(60)).map_err(|error| lacking("ssh-keygen", &error))?;
+    let answer = command::ask(&mut keygen, TOOL_TIMEOUT).map_err(|error| lacking("ssh-keygen", &error))?;
     if path.exists() {
         Ok(())
     } else {
@@ -110,25 +221,27 @@ fn make_key(path: &Path) -> Result<()> {
     }
 }
 
-fn settings(port: u16, host_key: &Path, keys: &Path, environment: &Environment) -> String {
+fn settings(port: u16, folder: &Path, keys: &Path, environment: &Environment) -> String {
     let quoted = |text: &str| format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\""));
-    let (host_key, keys) =
-        (quoted(&host_key.to_string_lossy()), quoted(&keys.to_string_lossy().replace('%', "%%")));
-    // A mounted Secret's folder is writable by all, which StrictModes would refuse.
+    let (host_key, keys) = (
+        quoted(&folder.join(HOST_KEY).to_string_lossy()),
+        quoted(&keys.to_string_lossy().replace('%', "%%")),
+    );
+    // A mounted Secret's folder is writable by all, which StrictModes would refuse. A launcher whose node has died
+    // closes nothing, so sshd asks it for signs of life.
     let mut settings = format!(
         "Port {port}\nHostKey {host_key}\nAuthorizedKeysFile {keys}\nAuthenticationMethods publickey\n\
-         StrictModes no\nPidFile none\n"
+         StrictModes no\nPidFile none\nClientAliveInterval 15\nClientAliveCountMax 4\n"
     );
     let variables = environment.iter().filter_map(|(name, value)| Some((name.to_str()?, value.to_str()?)));
     let kept: Vec<_> = variables
         .filter(|(name, value)| {
             FOR_LOGINS.iter().any(|start| name.starts_with(start)) && !value.contains('\n')
         })
+        .chain(folder.to_str().map(|folder| (variables::WORKER_DIR, folder)))
         .map(|(name, value)| quoted(&format!("{name}={value}")))
         .collect();
-    if !kept.is_empty() {
-        let _ = writeln!(settings, "SetEnv {}", kept.join(" "));
-    }
+    let _ = writeln!(settings, "SetEnv {}", kept.join(" "));
     settings
 }
 
@@ -153,18 +266,5 @@ fn supervisors() -> impl Iterator<Item = Pid> {
 fn tell_ranks(signal: i32) {
     for supervisor in supervisors() {
         process::send_signal(supervisor.as_raw(), signal);
-    }
-}
-
-/// The container ends with this process, so it stays until the ranks have saved. The launcher keeps the time.
-fn let_ranks_stop() {
-    process::continue_descendants();
-    tell_ranks(SIGTERM);
-    while process::reap() && supervisors().next().is_some() {
-        thread::sleep(POLL);
-    }
-    let deadline = Instant::now() + SESSION_TIMEOUT;
-    while process::reap() && Instant::now() < deadline {
-        thread::sleep(POLL);
     }
 }

@@ -10,7 +10,7 @@
 //! 2. Analysis: `index`, `values`, `prelude`, `script`, `reach`, `flow`.
 //! 3. The project around the code: `frameworks`, `inputs`, `markers`, `requirements`.
 //! 4. Output: `report`, `notebook`, `settings`, `template`, `changes`.
-//! 5. Porting: `rules`, `passes`, `surroundings`, `project`.
+//! 5. Porting: `rules`, `passes`, `surroundings`, `project`, `packages`.
 
 mod brackets;
 mod changes;
@@ -21,6 +21,7 @@ mod index;
 mod inputs;
 mod markers;
 mod notebook;
+mod packages;
 mod parser;
 mod passes;
 mod prelude;
@@ -40,6 +41,8 @@ mod template;
 mod testing;
 mod values;
 
+pub use packages::Packages;
 pub use project::{ChangedFile, Port, Rewritten, Write, port};
 pub use report::{Generation, Mode};
+pub use requirements::Requirement;
 pub use rules::table as rule_table;

@@ -14,7 +14,7 @@ use crate::passes::{Ported, port_text, unreadable};
 use crate::report::{Generation, Mode, Remark};
 use crate::{rules, surroundings};
 
-const MAX_SCRIPT_BYTES: usize = 16 << 20;
+pub(crate) const MAX_SCRIPT_BYTES: usize = 16 << 20;
 /// Notebooks also hold their pictures.
 const MAX_NOTEBOOK_BYTES: usize = 256 << 20;
 /// A login node has many cores, but also many users.

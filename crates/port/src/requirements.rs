@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 
-use hpurun_core::{Finding, Severity, text};
+use hpurun_core::text;
 use pep440_rs::VersionSpecifiers;
 use serde::Deserialize;
 use toml::Spanned;
@@ -17,21 +17,33 @@ const MAX_DIGITS: usize = 18;
 
 #[derive(Debug)]
 pub struct Requirement {
-    /// In lower case, with `-` between its words.
+    /// In lower case, with `-` between its words. It is empty among [`Requirements::others`].
     pub name: String,
     /// `None` for an address, or for what is no valid specifier.
     pub versions: Option<VersionSpecifiers>,
     pub text: String,
+    /// With its marker and its options.
+    pub whole: String,
     pub file: String,
     pub line: usize,
     /// A constraint limits a package's versions, but does not install it.
     pub installs: bool,
 }
 
+impl Requirement {
+    /// Whether an installed version satisfies it.
+    pub fn allows(&self, version: &str) -> bool {
+        self.versions.as_ref().zip(version.parse().ok()).is_some_and(|(wanted, it)| wanted.contains(&it))
+    }
+}
+
 #[derive(Default)]
 pub struct Requirements {
     pub list: Vec<Requirement>,
-    pub unreadable: Vec<Finding>,
+    /// pip's options, local paths, and packages for other platforms.
+    pub others: Vec<Requirement>,
+    /// Files, each with the reason.
+    pub unreadable: Vec<(String, String)>,
 }
 
 impl Requirements {
@@ -56,6 +68,10 @@ impl Requirements {
         if files.iter().any(for_gaudi) {
             files.retain(for_gaudi);
         }
+        Self::of_files(files)
+    }
+
+    pub fn of_files(files: Vec<PathBuf>) -> Self {
         let (mut all, mut seen) = (Self::default(), HashSet::new());
         let mut open: Vec<_> = files.into_iter().rev().map(|file| (file, true)).collect();
         while let Some((file, installs)) = open.pop() {
@@ -81,18 +97,18 @@ impl Requirements {
         let lines =
             source.and_then(|text| if is_toml { project_lines(&text) } else { Ok(logical_lines(&text)) });
         let lines = lines.unwrap_or_else(|reason| {
-            let message = format!("these requirements were not checked: {reason}");
-            let finding =
-                Finding::new("unreadable", Severity::Warning, message, "correct the file, or its name");
-            self.unreadable.push(Finding { file: Some(shown(path)), ..finding });
+            self.unreadable.push((shown(path), reason));
             Vec::new()
         });
         let mut included = Vec::new();
         for (line, text) in lines {
             if let Some((name, required)) = include(&text) {
                 included.push((path.with_file_name(name), installs && required));
-            } else if let Some((name, versions, text)) = parse(&text) {
-                self.list.push(Requirement { name, versions, text, file: shown(path), line, installs });
+            } else if !text.is_empty() {
+                let (whole, file) = (text.split_whitespace().collect::<Vec<_>>().join(" "), shown(path));
+                let (name, versions, text) = parse(&text).unwrap_or_default();
+                let lines = if name.is_empty() { &mut self.others } else { &mut self.list };
+                lines.push(Requirement { name, versions, text, whole, file, line, installs });
             }
         }
         included

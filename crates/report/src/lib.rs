@@ -5,6 +5,7 @@
 
 mod attempts;
 mod comparison;
+mod history;
 mod html;
 mod layout;
 mod plot;
@@ -26,6 +27,7 @@ use hpurun_study::comparison::{COMPARISON_FILE, Comparison};
 use hpurun_study::scaling::{STUDY_FILE, Study};
 use serde::Serialize;
 
+pub use self::history::History;
 pub use crate::html::PAGE_TITLE;
 use crate::layout::Section;
 pub use crate::progress::slow_rank;

@@ -8,6 +8,7 @@ use hpurun_job::{Array, Bytes, Cpus, Secret};
 use macro_rules_attribute::apply;
 
 use crate::flags::flags;
+use crate::script::shell_words;
 
 /// The cluster, and who you are there.
 #[apply(flags)]
@@ -54,8 +55,8 @@ pub struct JobFlags {
     #[arg(long, conflicts_with_all = ["command", "install", "retries", "keep"])]
     pub shell: bool,
 
-    /// Instead of a command: build hpurun in the stock image, from the source in the working folder
-    #[arg(long, conflicts_with_all = ["command", "image", "array"])]
+    /// Instead of a command: build hpurun in the stock image, for manifests that you create with kubectl
+    #[arg(long, conflicts_with_all = ["command", "image", "array", "requirements"])]
     pub install: bool,
 
     /// Run N copies, at most LIMIT at a time; each has its index in $JOB_COMPLETION_INDEX
@@ -94,7 +95,15 @@ pub struct JobFlags {
     #[arg(long, value_name = "DIR[:ro]", help_heading = "Container")]
     pub mount: Vec<String>,
 
-    /// Set an environment variable; without a value, it is copied from this shell
+    /// Install this file's packages over the image's own, once, in a job without cards; the image's torch stays
+    #[arg(long, value_name = "FILE", help_heading = "Container")]
+    pub requirements: Option<PathBuf>,
+
+    /// Run a copy of the working folder's code as it is now, not as it is when the job starts
+    #[arg(long, conflicts_with_all = ["shell", "install", "from_sbatch"], help_heading = "Container")]
+    pub snapshot: bool,
+
+    /// Set an environment variable; without a value, it is copied from this shell. A token goes into a Secret
     #[arg(long, value_name = "NAME[=VALUE]", value_parser = variable, help_heading = "Container")]
     pub env: Vec<(String, String)>,
 
@@ -161,6 +170,120 @@ pub struct Submit {
 
     #[command(flatten)]
     pub job: JobFlags,
+}
+
+/// `hpurun resubmit`.
+#[apply(flags)]
+#[command(after_help = "What you do not change stays as it was submitted.\n\n\
+    Example:\n  hpurun resubmit train-1a2b3 --time 8h --on-retry '--resume last.pt'")]
+pub struct Resubmit {
+    /// The job, as `status` or `history` names it
+    #[arg(value_name = "NAME")]
+    pub job: String,
+
+    /// Wait for the job to end, and exit with its exit code
+    #[arg(long)]
+    pub wait: bool,
+
+    /// Print the job's status as JSON, instead of its name
+    #[arg(long)]
+    pub json: bool,
+
+    /// The time limit
+    #[arg(long, value_parser = parse_time_limit, help_heading = "Changes")]
+    pub time: Option<Duration>,
+
+    /// Add these arguments to the script's, such as '--resume last.pt'
+    #[arg(long, value_name = "ARGS", allow_hyphen_values = true, value_parser = shell_words, help_heading = "Changes")]
+    pub on_retry: Option<String>,
+
+    /// The total number of cards
+    #[arg(long, value_name = "N", help_heading = "Changes")]
+    pub cards: Option<u32>,
+
+    /// CPUs for each Pod
+    #[arg(long, value_name = "N", help_heading = "Changes")]
+    pub cpus: Option<Cpus>,
+
+    /// Memory for each Pod
+    #[arg(long, value_name = "SIZE", help_heading = "Changes")]
+    pub memory: Option<Bytes>,
+
+    /// Run only on this generation of cards
+    #[arg(long, value_name = "NAME", help_heading = "Changes")]
+    pub generation: Option<String>,
+
+    /// More nodes to avoid
+    #[arg(long, value_name = "NODE,...", value_delimiter = ',', help_heading = "Changes")]
+    pub exclude: Vec<String>,
+
+    /// Set an environment variable; without a value, it is copied from this shell
+    #[arg(long, value_name = "NAME[=VALUE]", value_parser = variable, help_heading = "Changes")]
+    pub env: Vec<(String, String)>,
+
+    /// How many times to restart it after a failure
+    #[arg(long, value_name = "N", help_heading = "Changes")]
+    pub retries: Option<u32>,
+
+    /// How long the program has to save and exit after SIGTERM
+    #[arg(long, value_name = "TIME", value_parser = parse_duration, help_heading = "Changes")]
+    pub grace: Option<Duration>,
+
+    #[command(flatten)]
+    pub site: SiteFlags,
+}
+
+/// `hpurun history`.
+#[apply(flags)]
+pub struct History {
+    /// The folder that holds the run folders [default: the site's, or hpurun-runs if this machine does not have that]
+    #[arg(value_name = "FOLDER")]
+    pub folder: Option<PathBuf>,
+
+    /// Only what has run within this time, such as 7d
+    #[arg(long, value_name = "TIME", value_parser = parse_time_limit)]
+    pub since: Option<Duration>,
+
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+
+    #[command(flatten)]
+    pub site: SiteFlags,
+}
+
+/// `hpurun cards`.
+#[apply(flags)]
+pub struct Cards {
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+
+    #[command(flatten)]
+    pub site: SiteFlags,
+}
+
+/// The hidden command that runs a converted batch script as a job.
+#[apply(flags)]
+pub struct Batch {
+    /// The bash script
+    pub script: PathBuf,
+}
+
+/// The hidden command of the Job that `submit --requirements` starts first.
+#[apply(flags)]
+pub struct MakeEnvironment {
+    /// The requirements file
+    #[arg(long)]
+    pub requirements: PathBuf,
+
+    /// The digest that it had at submission
+    #[arg(long)]
+    pub sha256: String,
+
+    /// The environment's folder
+    #[arg(long)]
+    pub into: PathBuf,
 }
 
 /// `hpurun status`.

@@ -92,6 +92,10 @@ pub struct PythonFlag {
     /// The Python to use [default: the active environment's, the one next to hpurun, or the one on PATH]
     #[arg(long = "python", value_name = "PATH", env = variables::PYTHON)]
     pub path: Option<PathBuf>,
+
+    /// Install this file's packages over that Python's own, once, in a virtual environment that keeps its torch
+    #[arg(long, value_name = "FILE")]
+    pub requirements: Option<PathBuf>,
 }
 
 /// The values of `--device`.
@@ -296,21 +300,22 @@ impl Check {
 /// `hpurun worker`.
 #[apply(flags)]
 pub struct Worker {
-    /// The port to listen on; the launcher reads the same variable [default: 22]
+    /// The port to listen on; the launcher reads the same variable [default: that of the image's ssh client]
     #[arg(long, env = variables::SSH_PORT)]
     pub port: Option<u16>,
 
     /// The MPIJob's sshAuthMountPath; the launcher reads the same variable [default: ~/.ssh]
     #[arg(long, env = variables::SSH_DIR, value_name = "DIR")]
     pub ssh_dir: Option<PathBuf>,
+
+    /// Exit, and so free the cards, when no launcher has been connected for this long [default: never]
+    #[arg(long, value_name = "TIME", env = variables::WAIT_FOR_WORKERS, value_parser = parse_duration)]
+    pub wait_for_workers: Option<Duration>,
 }
 
-impl Worker {
-    /// `--port`, or its default.
-    pub fn ssh_port(&self) -> u16 {
-        self.port.unwrap_or(22)
-    }
-}
+/// The hidden command that a launcher runs on a worker through ssh. All that it needs comes on stdin.
+#[apply(flags)]
+pub struct WorkerSession {}
 
 /// The hidden command that makes hpurun a rank's supervisor. All that it needs comes from the head.
 #[apply(flags)]

@@ -115,6 +115,12 @@ requests! {
     Logs = "logs",
     /// Stop a job and remove it; its run folder stays
     Cancel = "cancel",
+    /// Submit a job that has ended again, to continue in the same run folder
+    Resubmit = "resubmit",
+    /// List past jobs and their card-hours, also those that Kubernetes has forgotten
+    History = "history",
+    /// Show the free and used cards, and your quota
+    Cards = "cards",
     /// Rewrite a CUDA script, notebook or project so that it also runs on Gaudi
     Port = "port",
     /// Find whether your script fits on a card, what would make it fit, and how long a step may take
@@ -131,6 +137,15 @@ requests! {
     Completions = "completions",
     /// Run as an MPIJob's worker: accept the launcher's ssh connection
     Worker = "worker",
+    /// Internal: the first process of a job that runs a bash script
+    #[command(hide = true)]
+    Batch = "batch",
+    /// Internal: makes the environment for --requirements
+    #[command(hide = true)]
+    MakeEnvironment = "make-environment",
+    /// Internal: a launcher's ssh session on a worker
+    #[command(hide = true)]
+    WorkerSession = "worker-session",
     /// Internal: the parent process of one rank
     #[command(hide = true)]
     SuperviseRank = "supervise-rank",
@@ -216,6 +231,44 @@ impl Request {
             Self::Compare(compare) => Some(&compare.script).filter(|script| !script.command.is_empty()),
             _ => None,
         }
+    }
+
+    /// The first word of the user's own command, or the batch script.
+    pub fn script_file(&self) -> Option<&std::path::Path> {
+        match self {
+            Self::Batch(batch) => Some(&batch.script),
+            _ => self.script()?.command.first().map(std::path::Path::new),
+        }
+    }
+
+    /// The Python files that the user's own command names, or may mean by a module's name.
+    pub fn python_files(&self) -> Vec<std::path::PathBuf> {
+        let Some(ScriptFlags { module, command, .. }) = self.script() else { return Vec::new() };
+        let words =
+            match command.first().filter(|_| *module).map(|name| name.to_string_lossy().replace('.', "/")) {
+                Some(path) => vec![format!("{path}.py").into(), format!("{path}/__main__.py").into()],
+                None => command.clone(),
+            };
+        words.into_iter().filter(|word| word.as_encoded_bytes().ends_with(b".py")).map(Into::into).collect()
+    }
+
+    /// `--python` and `--requirements`, if it has them.
+    pub fn python_mut(&mut self) -> Option<&mut PythonFlag> {
+        Some(match self {
+            Self::Train(train) => &mut train.ranks.hosts.python,
+            Self::Run(run) => &mut run.ranks.hosts.python,
+            Self::Check(check) => &mut check.ranks.hosts.python,
+            Self::Fit(fit) => &mut fit.python,
+            Self::Bench(bench) => &mut bench.hosts.0.python,
+            Self::Compare(compare) => &mut compare.python.0,
+            Self::Validate(validate) => &mut validate.python.0,
+            _ => return None,
+        })
+    }
+
+    pub fn needs_kubectl(&self) -> bool {
+        use Request::{Cancel, Cards, Logs, Resubmit, Status, Submit};
+        matches!(self, Submit(_) | Resubmit(_) | Status(_) | Logs(_) | Cancel(_) | Cards(_))
     }
 
     /// Whether it trains a built-in model, and so needs an engine.

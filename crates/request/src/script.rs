@@ -139,7 +139,7 @@ impl RetryFlags {
     }
 }
 
-fn shell_words(text: &str) -> Result<String, &'static str> {
+pub(crate) fn shell_words(text: &str) -> Result<String, &'static str> {
     shlex::split(text).map(|_| text.to_owned()).ok_or("it has a quote that is never closed")
 }
 

@@ -16,7 +16,7 @@ impl JobCommand {
     pub fn parse(words: &[String]) -> Result<Self> {
         let words = words.strip_prefix(&["hpurun".to_owned()]).unwrap_or(words).to_vec();
         let name = words.first().map_or("", String::as_str);
-        let request = Request::parse(&words).map_err(|error| {
+        let mut request = Request::parse(&words).map_err(|error| {
             if Request::is_command(name) {
                 let message = format!("the job's command would not start: {error}");
                 return Error::usage(message).fix(format!("hpurun {name} --help"));
@@ -26,8 +26,11 @@ impl JobCommand {
             Error::usage(format!("an hpurun command must follow --, and {name:?} is not one"))
                 .fix(format!("to run your own script or program, write: -- run {script}"))
         })?;
-        if matches!(request, Request::Submit(_) | Request::Status(_) | Request::Logs(_) | Request::Cancel(_))
-        {
+        if request.python_mut().is_some_and(|python| python.requirements.is_some()) {
+            return Err(Error::usage("the job would install its requirements while it holds cards")
+                .fix("move --requirements before the --"));
+        }
+        if request.needs_kubectl() {
             let name = request.name();
             return Err(Error::usage(format!("`{name}` needs your kubectl, which a job does not have"))
                 .fix(format!("run `hpurun {name}` here")));
@@ -36,7 +39,7 @@ impl JobCommand {
     }
 
     pub fn script(&self) -> Option<&Path> {
-        self.request.script()?.command.first().map(Path::new)
+        self.request.script_file()
     }
 
     /// What to call the job: after its script, or else the command.

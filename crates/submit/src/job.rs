@@ -26,10 +26,16 @@ pub fn resolve_site(flags: &SiteFlags) -> Result<Site> {
 
 /// The job, and the site as the flags change it.
 pub fn resolve_job(flags: &JobFlags) -> Result<(Job, Site)> {
-    let site = adjusted_site(flags)?;
-    let working_dir = working_dir(flags, &site)?;
+    resolve_job_in(flags, &current_folder()?)
+}
+
+/// `here` is the current folder, by the name that Pods know.
+pub fn resolve_job_in(flags: &JobFlags, here: &Path) -> Result<(Job, Site)> {
+    let site = adjusted_site(flags, here)?;
+    let working_dir = working_dir(flags, &site, here)?;
+    let here = || absolute_in(here, Path::new("."));
     if let Some(file) = &flags.from_sbatch {
-        let here = absolute(Path::new(".")).ok().filter(|here| site.volume_of(here).is_some());
+        let here = here().ok().filter(|here| site.volume_of(here).is_some());
         let submission = hpurun_slurm::Submission {
             file,
             folder: here.as_deref(),
@@ -51,8 +57,7 @@ pub fn resolve_job(flags: &JobFlags) -> Result<(Job, Site)> {
         Some(command) => (command.name(), Task::Hpurun(command.for_cards(cards, site.node()?.cards)?)),
         None if flags.shell => ("shell", Task::Shell),
         None => {
-            let here = || absolute(Path::new("."));
-            ("install", Task::Install { source: working_dir.clone().map_or_else(here, Ok)? })
+            ("install", Task::Install { source: working_dir.clone().map_or_else(here, Ok)?, pinned: None })
         }
     };
     let mut job = Job { working_dir, ..Job::new(name_from(name), task, cards, &site) };
@@ -79,7 +84,7 @@ fn apply(flags: &JobFlags, job: &mut Job) {
     job.avoid_nodes.extend(flags.exclude.iter().cloned());
 }
 
-fn adjusted_site(flags: &JobFlags) -> Result<Site> {
+fn adjusted_site(flags: &JobFlags, here: &Path) -> Result<Site> {
     let mut site = resolve_site(&flags.site)?;
     site.generation = flags.generation.clone().or(site.generation);
     if let Some(name) = flags.image.as_ref().or(flags.stock_image.as_ref()) {
@@ -89,7 +94,7 @@ fn adjusted_site(flags: &JobFlags) -> Result<Site> {
     for (number, mount) in (1..).zip(&flags.mount) {
         let (path, read_only) =
             mount.strip_suffix(":ro").map_or((mount.as_str(), false), |path| (path, true));
-        let volume = Volume { path: absolute(Path::new(path))?, claim: None, read_only };
+        let volume = Volume { path: absolute_in(here, Path::new(path))?, claim: None, read_only };
         if path.contains(':') {
             return Err(Error::usage(format!("cannot mount {mount:?}: a folder is mounted at its own path"))
                 .fix("write --mount DIR, or --mount DIR:ro"));
@@ -103,34 +108,39 @@ fn adjusted_site(flags: &JobFlags) -> Result<Site> {
     Ok(site)
 }
 
-fn working_dir(flags: &JobFlags, site: &Site) -> Result<Option<String>> {
+fn working_dir(flags: &JobFlags, site: &Site, here: &Path) -> Result<Option<String>> {
     match &flags.chdir {
         Some(folder) => {
-            let folder = absolute(folder)?;
+            let folder = absolute_in(here, folder)?;
             if Path::new(&folder).is_dir() && site.volume_of(&folder).is_none() {
                 let fix = format!("add --mount {folder}, if the nodes have that folder");
                 tracing::warn!(fix, "Pods do not mount {folder}, so the job will not see its files");
             }
             Ok(Some(folder))
         }
-        None => Ok(absolute(Path::new(".")).ok().filter(|here| site.volume_of(here).is_some())),
+        None => Ok(absolute_in(here, Path::new(".")).ok().filter(|here| site.volume_of(here).is_some())),
     }
 }
 
-/// Starts from the shell's name for this folder, since a home is often a link that Pods know only by that name.
+/// The shell's name for this folder, since a home is often a link that Pods know only by that name.
+pub fn current_folder() -> Result<PathBuf> {
+    let real = std::env::current_dir()?;
+    let named = std::env::var_os("PWD").map(PathBuf::from);
+    Ok(named
+        .filter(|named| named.is_absolute() && named.canonicalize().is_ok_and(|it| it == real))
+        .unwrap_or(real))
+}
+
 pub fn absolute(path: &Path) -> Result<String> {
+    absolute_in(&current_folder()?, path)
+}
+
+pub fn absolute_in(here: &Path, path: &Path) -> Result<String> {
     if path.starts_with("~") {
         return Err(Error::usage(format!("the shell did not expand the ~ in {}", path.display()))
             .fix("write $HOME in its place"));
     }
-    let mut full = path.to_owned();
-    if path.is_relative() {
-        let real = std::env::current_dir()?;
-        let named = std::env::var_os("PWD").map(PathBuf::from);
-        let named =
-            named.filter(|named| named.is_absolute() && named.canonicalize().is_ok_and(|it| it == real));
-        full = named.unwrap_or(real).join(path);
-    }
+    let full = here.join(path);
     let mut clean = PathBuf::new();
     for part in full.components() {
         match part {

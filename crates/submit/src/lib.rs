@@ -3,6 +3,10 @@
 mod command;
 mod job;
 mod logs;
+mod programs;
+mod project;
+mod records;
+mod resubmit;
 mod sbatch;
 mod submit;
 
@@ -13,6 +17,8 @@ use hpurun_request::{Cancel, SiteFlags};
 
 pub use self::job::{absolute, resolve_job, resolve_site};
 pub use self::logs::show_logs;
+pub use self::records::Progress;
+pub use self::resubmit::resubmit;
 pub use self::submit::{Submitted, manifest, submit};
 
 pub fn kubectl(site: &SiteFlags) -> Result<Kubectl> {
@@ -48,5 +54,9 @@ pub fn log_ending(job: &Status) {
     match &job.why {
         Some(why) => tracing::error!(fix = why.fix, "{} {}: {}{folder}", job.name, job.state, why.message),
         None => tracing::info!("{} {}{folder}", job.name, job.state),
+    }
+    // hpurun's own workers leave within moments.
+    if let Some(idle) = job.idle_cards().filter(|_| job.job_folder.is_none()) {
+        tracing::warn!("{idle}");
     }
 }

@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -91,12 +92,19 @@ def test_cargo_installs_the_client_alone(tmp_path):
     assert_works_without_python([tmp_path / "bin/hpurun"], tmp_path)
 
 
-@pytest.fixture(scope="module")
-def dist(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("dist")
-    start_from_the_checkouts_build(TARGET / "dist")
-    run("make", "dist", "PROFILE=dev", f"DIST={folder}")
-    return folder
+@pytest.fixture
+def dist():
+    """What `make test-dist` has built."""
+    return ROOT / ".tools/dist"
+
+
+def test_the_checksums_cover_the_single_file_and_the_clients_wheel(dist):
+    version = run(dist / "hpurun", "--version").split()[1]
+    wheel = f"hpurun_client-{version}-py3-none-manylinux2014_x86_64.manylinux_2_17_x86_64.whl"
+    assert run("sha256sum", "--check", "SHA256SUMS", cwd=dist) == f"hpurun: OK\n{wheel}: OK\n"
+    assert zipfile.ZipFile(dist / wheel).read(f"hpurun_client-{version}.data/scripts/hpurun") == (
+        dist / "hpurun"
+    ).read_bytes()
 
 
 def test_the_single_file_needs_only_an_old_glibc(dist, tmp_path):

@@ -1,8 +1,11 @@
 //! Turns what Kubernetes reports about a Pod into a cause and a next step.
 
+use hpurun_core::job_record::Ending;
+use hpurun_core::{Cause, counted};
 use k8s_openapi::api::core::v1::{ContainerState, ContainerStateTerminated, ContainerStatus, Event, Pod};
 
-use super::Why;
+use super::{Status, Why};
+use crate::is_card;
 
 pub(super) const STARTING: &str = "starting";
 
@@ -16,8 +19,28 @@ fn why(
     Why { reason, message: message.into(), fix: fix.into(), detail }
 }
 
-pub(super) fn is_card(resource: &str) -> bool {
-    resource.starts_with("habana.ai/") || resource.ends_with("/gpu")
+/// What advice needs to know of a job.
+pub(super) struct Job {
+    name: String,
+    can_resubmit: bool,
+    cards_held: u32,
+}
+
+impl Job {
+    pub fn of(status: &Status) -> Self {
+        Self {
+            name: status.name.clone(),
+            can_resubmit: status.submission.is_some(),
+            cards_held: status.cards_held,
+        }
+    }
+
+    fn again(&self) -> String {
+        match self.can_resubmit {
+            true => format!("`hpurun resubmit {}` continues it in the same run folder", self.name),
+            false => "to continue it, submit it again with `--out RUN_FOLDER --resume` right after `train` or `run`".into(),
+        }
+    }
 }
 
 pub(super) fn phase(pod: &Pod) -> &str {
@@ -72,14 +95,69 @@ pub(super) fn exit_code(pod: &Pod) -> Option<u8> {
     termination(pod)?.exit_code.try_into().ok()
 }
 
-/// Whether a Pod failed by itself, and not because the end of its job removed it.
-pub(super) fn was_lost(pod: &Pod) -> bool {
-    phase(pod) == "Failed" && pod.metadata.deletion_timestamp.is_none()
+pub(super) fn finished_at(pod: &Pod) -> Option<i64> {
+    Some(termination(pod)?.finished_at.as_ref()?.0.as_second())
 }
 
-pub(super) fn not_created(warning: Option<&Event>) -> Why {
+/// What hpurun in the Pod has said of its end.
+pub(super) fn ending(pod: &Pod) -> Option<Ending> {
+    serde_json::from_str(termination(pod)?.message.as_deref()?).ok()
+}
+
+/// Whether it holds its cards.
+pub(super) fn is_on_a_node(pod: &Pod) -> bool {
+    let is_scheduled = pod.spec.as_ref().is_some_and(|spec| spec.node_name.is_some());
+    phase(pod) == "Running" || (phase(pod) == "Pending" && is_scheduled)
+}
+
+/// Whether a worker failed or gave up by itself, and not because the end of its job removed it.
+pub(super) fn was_lost(pod: &Pod) -> bool {
+    (phase(pod) == "Failed" || ending(pod).is_some()) && pod.metadata.deletion_timestamp.is_none()
+}
+
+pub(super) fn lost_worker(job: &Job, pod: &Pod) -> Why {
+    let (name, held) = (pod.metadata.name.as_deref().unwrap_or_default(), counted(job.cards_held, "card"));
+    let cause = failure(job, None, None, Some(pod));
+    why(
+        "worker-lost",
+        format!("its worker {name} has ended and will not be replaced, and the others still hold {held}"),
+        format!("a job of hpurun's ends by itself; `hpurun cancel {}` frees the cards now", job.name),
+        Some(cause.detail.as_ref().unwrap_or(&cause.message)),
+    )
+}
+
+/// For the causes that end a whole job. Those of a run are in its log.
+pub(super) fn of_ending(ending: &Ending, job: &Job) -> Option<Why> {
+    let reason = match ending.cause? {
+        Cause::Deadline => return Some(out_of_time(job, None)),
+        Cause::Evicted => "evicted",
+        Cause::WorkerLost => "worker-lost",
+        Cause::WorkersMissing => "workers-missing",
+        Cause::LauncherMissing => "launcher-missing",
+        Cause::Launch if ending.fix.is_some() => "cannot-start",
+        _ => return None,
+    };
+    let fix = ending.fix.iter().cloned().chain([job.again()]).collect::<Vec<_>>().join("; ");
+    Some(why(reason, ending.message.clone()?, fix, None))
+}
+
+pub(super) fn exited(job: &Job, code: u8) -> Why {
+    why("exit-code", format!("it ended with exit code {code}"), format!("hpurun logs {}", job.name), None)
+}
+
+fn out_of_time(job: &Job, detail: Option<&str>) -> Why {
+    why("deadline", "it reached its time limit", format!("{}; --time gives it longer", job.again()), detail)
+}
+
+pub(super) fn not_created(warning: Option<&Event>, cards: u32) -> Why {
     let detail = warning.and_then(|event| event.message.as_deref());
     match detail {
+        Some(text) if crate::quota::card_limit(text).is_some_and(|(_, _, limit)| limit < cards) => why(
+            "over-quota",
+            "it needs more cards than your quota allows, so it can never start",
+            "cancel it, and submit it with fewer --cards; `hpurun cards` shows the quota",
+            detail,
+        ),
         Some(text) if text.contains("exceeded quota") => why(
             "quota",
             "it would exceed your namespace's resource quota",
@@ -176,21 +254,19 @@ fn unscheduled(detail: &str) -> Why {
 }
 
 /// Why a job failed, given its own condition and the Pod that caused it.
-pub(super) fn failure(job: &str, reason: Option<&str>, detail: Option<&str>, pod: Option<&Pod>) -> Why {
+pub(super) fn failure(job: &Job, reason: Option<&str>, detail: Option<&str>, pod: Option<&Pod>) -> Why {
     let status = pod.and_then(|pod| pod.status.as_ref());
     let pod_reason = status.and_then(|status| status.reason.as_deref());
     let pod_detail = status.and_then(|status| status.message.as_deref());
     let end = pod.and_then(termination);
     if [reason, pod_reason].contains(&Some("DeadlineExceeded")) {
-        let fix = "submit it with a longer --time; to resume from its checkpoint, put `--out RUN_FOLDER --resume` \
-                   right after `train` or `run`, before any script";
-        return why("deadline", "it reached its time limit", fix, pod_detail.or(detail));
+        return out_of_time(job, pod_detail.or(detail));
+    }
+    if let Some(why) = pod.and_then(ending).and_then(|ending| of_ending(&ending, job)) {
+        return why;
     }
     match (pod_reason, end.map(|end| (end.reason.as_deref().unwrap_or_default(), end))) {
-        (Some(_), _) => {
-            let fix = "submit it again; with --retries, a job restarts automatically after this";
-            why("evicted", "its node rejected or evicted its Pod", fix, pod_detail)
-        }
+        (Some(_), _) => why("evicted", "its node rejected or evicted its Pod", job.again(), pod_detail),
         (_, Some(("OOMKilled", _))) => {
             let limits = pod
                 .and_then(|pod| pod.spec.as_ref()?.containers.first()?.resources.as_ref()?.limits.as_ref());
@@ -203,14 +279,14 @@ pub(super) fn failure(job: &str, reason: Option<&str>, detail: Option<&str>, pod
         (_, Some(("StartError" | "ContainerCannotRun", end))) => why(
             "cannot-start",
             "its program could not be started",
-            "an image without hpurun needs --stock-image, after you have run `hpurun submit --install` once",
+            "an image without hpurun needs --stock-image; for a manifest, also run `hpurun submit --install` once",
             end.message.as_deref(),
         ),
         (_, Some((_, end))) => {
-            let (who, logs) = pod.map(|pod| failed_part(job, pod)).unwrap_or_default();
+            let (who, logs) = pod.map(|pod| failed_part(&job.name, pod)).unwrap_or_default();
             why("exit-code", format!("{who} ended with exit code {}", end.exit_code), logs, None)
         }
-        (_, None) => why("pod-removed", "its Pod was deleted", "read the logs in its run folder", detail),
+        (_, None) => why("pod-removed", "its Pod was deleted", job.again(), detail),
     }
 }
 

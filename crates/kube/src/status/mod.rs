@@ -2,9 +2,12 @@
 
 mod explain;
 mod snapshot;
+mod verdict;
 
 use std::time::Duration;
 
+use hpurun_core::job_record::{JobRecord, Submission};
+use hpurun_core::record;
 use hpurun_core::{Error, Result};
 use serde::Serialize;
 
@@ -12,8 +15,6 @@ pub use self::snapshot::Snapshot;
 use crate::{Kind, Kubectl};
 use hpurun_job::is_object_name;
 
-/// A login node's link to the cluster may drop for a moment during a wait of hours.
-const MAX_POLL_FAILURES: u32 = 5;
 const MIN_POLL_INTERVAL: Duration = Duration::from_millis(500);
 const MAX_POLL_INTERVAL: Duration = Duration::from_secs(10);
 
@@ -50,7 +51,7 @@ pub struct Why {
     pub detail: Option<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Status {
     pub name: String,
     pub kind: Kind,
@@ -60,6 +61,8 @@ pub struct Status {
     pub created: i64,
     /// The cards that it requests; in an array, for each task.
     pub cards: u32,
+    /// The cards that its Pods have now.
+    pub cards_held: u32,
     pub state: State,
     pub why: Option<Why>,
     /// Once it has ended: 0, its program's own code, or 1 where there is none.
@@ -68,9 +71,17 @@ pub struct Status {
     pub run_folder: Option<String>,
     /// Its Pods, oldest first.
     pub pods: Vec<PodStatus>,
+    /// Where its record is. It is the run folder, unless the command has `--out`.
+    #[serde(skip)]
+    pub job_folder: Option<String>,
+    #[serde(skip)]
+    pub submission: Option<Submission>,
+    /// Whether it is an MPIJob of hpurun's whose `--keep` is over.
+    #[serde(skip)]
+    pub is_expired: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct PodStatus {
     pub name: String,
     /// Its first container, which runs the program.
@@ -82,6 +93,17 @@ pub struct PodStatus {
     /// Whether it has started, and so has a log.
     pub started: bool,
     pub running: bool,
+    #[serde(skip)]
+    pub has_ended_the_job: bool,
+}
+
+impl Status {
+    /// What to say of cards that it holds although it does not run.
+    pub fn idle_cards(&self) -> Option<String> {
+        let held = hpurun_core::counted(self.cards_held, "card");
+        (self.cards_held > 0 && self.state != State::Running)
+            .then(|| format!("it holds {held} now, which `hpurun cancel {}` frees", self.name))
+    }
 }
 
 /// A job as the user names it: `NAME`, or `KIND/NAME` where two kinds share a name.
@@ -141,11 +163,32 @@ pub fn all(kubectl: &Kubectl) -> Result<Vec<Status>> {
     Ok(Snapshot::take(kubectl)?.jobs())
 }
 
+/// As [`all`], but it outlasts any outage: a job goes on whether or not hpurun can see it.
+pub fn all_patiently(kubectl: &Kubectl) -> Vec<Status> {
+    let (mut pause, mut has_said) = (MIN_POLL_INTERVAL, false);
+    loop {
+        match all(kubectl) {
+            Ok(jobs) => {
+                if has_said {
+                    tracing::info!("the cluster answers again");
+                }
+                return jobs;
+            }
+            Err(error) if !std::mem::replace(&mut has_said, true) => {
+                let fix = "hpurun keeps trying; the job is not affected, even if you press Ctrl-C";
+                tracing::warn!(fix, "lost sight of the cluster: {error}");
+            }
+            Err(_) => pause = (pause * 2).min(MAX_POLL_INTERVAL),
+        }
+        std::thread::sleep(pause);
+    }
+}
+
 /// Polls a job until `ready` accepts it or it ends, and tells the user each change of state on the way.
 pub fn wait(kubectl: &Kubectl, mut job: Status, mut ready: impl FnMut(&Status) -> bool) -> Result<Status> {
     // "Running" is not reported at first: after the end of its log, the job may have finished.
     let mut reported = Some((State::Running, None));
-    let (mut pause, mut failures) = (MIN_POLL_INTERVAL, 0);
+    let mut pause = MIN_POLL_INTERVAL;
     while !(job.state.is_final() || ready(&job)) {
         let current = (job.state, job.why.as_ref().map(|why| why.reason));
         if reported.replace(current) != Some(current) {
@@ -155,17 +198,23 @@ pub fn wait(kubectl: &Kubectl, mut job: Status, mut ready: impl FnMut(&Status) -
         }
         std::thread::sleep(pause);
         pause = pause.mul_f32(1.2).min(MAX_POLL_INTERVAL);
-        match all(kubectl) {
-            Ok(jobs) => {
-                let gone = Error::failed(format!("{} was deleted while hpurun was waiting for it", job.name));
-                job = jobs.into_iter().find(|now| now.uid == job.uid).ok_or(gone)?;
-                failures = 0;
-            }
-            Err(error) if failures == MAX_POLL_FAILURES => {
-                return Err(error.fix(format!("the job is not affected; see `hpurun status {}`", job.name)));
-            }
-            Err(_) => (failures, pause) = (failures + 1, MAX_POLL_INTERVAL),
-        }
+        job = match all_patiently(kubectl).into_iter().find(|now| now.uid == job.uid) {
+            Some(now) => now,
+            None => as_recorded(job)?,
+        };
     }
     Ok(job)
+}
+
+/// A job that has gone may have ended first, and have been removed after `--keep`.
+fn as_recorded(job: Status) -> Result<Status> {
+    let record = job.job_folder.as_ref().and_then(|folder| JobRecord::read(folder.as_ref()).ok());
+    let record = record.filter(|record| record.submission == job.submission);
+    match record.as_ref().and_then(JobRecord::ending) {
+        Some(ending) if ending.status != record::Status::Interrupted => {
+            let (state, why, exit_code) = verdict::of_ending(ending, &explain::Job::of(&job));
+            Ok(Status { state, why, exit_code, cards_held: 0, pods: Vec::new(), ..job })
+        }
+        _ => Err(Error::failed(format!("{} was deleted while hpurun was waiting for it", job.name))),
+    }
 }

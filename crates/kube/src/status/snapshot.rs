@@ -1,13 +1,16 @@
 //! Groups a namespace's objects into jobs.
 
+use std::collections::BTreeMap;
+
 use hpurun_core::{Result, variables};
 use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::{Event, Pod, PodSpec, PodTemplateSpec};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
 use serde::Deserialize;
 
-use super::{PodStatus, State, Status, Why, explain};
-use crate::{Kind, Kubectl};
+use super::{PodStatus, State, Status, explain};
+use crate::manifest::MANAGED_BY;
+use crate::{Kind, Kubectl, cards_of};
 
 /// A namespace's objects at one moment.
 #[derive(Default, Deserialize)]
@@ -16,7 +19,9 @@ pub struct Snapshot {
     mpijobs: Vec<MpiJob>,
     jobs: Vec<Job>,
     pods: Vec<Pod>,
-    events: Vec<Event>,
+    pub(super) events: Vec<Event>,
+    /// Whether the user may not list MPIJobs, so that only those with a Pod or a launcher are known.
+    pub hides_mpijobs: bool,
 }
 
 #[derive(Default, Deserialize)]
@@ -30,7 +35,14 @@ struct MpiJob {
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct MpiJobSpec {
-    mpi_replica_specs: std::collections::BTreeMap<String, Replicas>,
+    mpi_replica_specs: BTreeMap<String, Replicas>,
+    run_policy: RunPolicy,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct RunPolicy {
+    ttl_seconds_after_finished: Option<i64>,
 }
 
 #[derive(Deserialize)]
@@ -41,46 +53,74 @@ struct Replicas {
 }
 
 #[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
 struct MpiJobStatus {
     conditions: Option<Vec<Condition>>,
+    completion_time: Option<Time>,
 }
 
 #[derive(Clone, Deserialize)]
-struct Condition {
+pub(super) struct Condition {
     #[serde(rename = "type")]
-    kind: String,
-    status: String,
-    reason: Option<String>,
-    message: Option<String>,
+    pub kind: String,
+    pub status: String,
+    pub reason: Option<String>,
+    pub message: Option<String>,
 }
 
-struct Parts<'a> {
-    kind: Kind,
-    metadata: &'a ObjectMeta,
-    conditions: Vec<Condition>,
+pub(super) struct Parts<'a> {
+    pub kind: Kind,
+    pub metadata: &'a ObjectMeta,
+    pub conditions: Vec<Condition>,
     /// The Job or Pod that runs the program. Its UID keys the run folder.
-    runner: Option<&'a ObjectMeta>,
-    runner_spec: Option<&'a PodSpec>,
-    restarts_in_place: bool,
-    attempts: Vec<&'a Pod>,
-    workers: Vec<&'a Pod>,
-    workers_wanted: usize,
-    cards: u32,
+    pub runner: Option<&'a ObjectMeta>,
+    pub runner_spec: Option<&'a PodSpec>,
+    pub restarts_in_place: bool,
+    pub attempts: Vec<&'a Pod>,
+    pub workers: Vec<&'a Pod>,
+    pub workers_wanted: usize,
+    pub cards: u32,
+    /// If the job has ended, it is kept until then. Only MPIJobs need hpurun for that.
+    pub kept_until: Option<i64>,
 }
 
 impl Snapshot {
     /// Asks the cluster. Owners come first, so that a finished job's Pods are seen finished too.
     pub fn take(kubectl: &Kubectl) -> Result<Self> {
+        let mpijobs = kubectl.list_if_allowed(Kind::MpiJob.resource(), &[])?;
         let mut snapshot = Self {
-            mpijobs: kubectl.list_if_available(Kind::MpiJob.resource())?,
+            hides_mpijobs: mpijobs.is_none(),
+            mpijobs: mpijobs.unwrap_or_default(),
             jobs: kubectl.list(Kind::Job.resource())?,
             pods: kubectl.list(Kind::Pod.resource())?,
             events: Vec::new(),
         };
+        if snapshot.hides_mpijobs {
+            kubectl
+                .warn_once("you may not list MPIJobs, so one that has no Pod and no launcher is not shown");
+            snapshot.mpijobs = snapshot.owning_mpijobs();
+        }
         if snapshot.jobs().iter().any(|job| job.state == State::Pending) {
-            snapshot.events = kubectl.list_if_available("events")?;
+            snapshot.events = kubectl.list_if_allowed("events", &[])?.unwrap_or_default();
         }
         Ok(snapshot)
+    }
+
+    /// What their parts tell of them.
+    fn owning_mpijobs(&self) -> Vec<MpiJob> {
+        let mut found = BTreeMap::new();
+        for part in self.jobs.iter().map(|job| &job.metadata).chain(self.pods.iter().map(|pod| &pod.metadata))
+        {
+            for owner in part.owner_references.iter().flatten().filter(|owner| owner.kind == "MPIJob") {
+                found.entry(&owner.uid).or_insert_with(|| ObjectMeta {
+                    name: Some(owner.name.clone()),
+                    uid: Some(owner.uid.clone()),
+                    creation_timestamp: part.creation_timestamp.clone(),
+                    ..ObjectMeta::default()
+                });
+            }
+        }
+        found.into_values().map(|metadata| MpiJob { metadata, ..MpiJob::default() }).collect()
     }
 
     /// Every Pod, Job and MPIJob that is not part of another, oldest first.
@@ -122,7 +162,8 @@ impl Snapshot {
             attempts: self.pods_of(&job.metadata),
             workers: Vec::new(),
             workers_wanted: 0,
-            cards: cards(spec),
+            cards: cards_of(spec),
+            kept_until: None,
         }
     }
 
@@ -131,116 +172,66 @@ impl Snapshot {
         let role = |name| job.spec.mpi_replica_specs.get(name);
         let workers_wanted = role("Worker").map_or(0, |workers| workers.replicas.unwrap_or(0).max(0) as u32);
         let pod_spec = |name| role(name).and_then(|replicas| replicas.template.spec.as_ref());
-        let (mut conditions, attempts, restarts_in_place) = launcher
-            .map(|launcher| self.job(launcher))
-            .map(|parts| (parts.conditions, parts.attempts, parts.restarts_in_place))
-            .unwrap_or_default();
+        let own = launcher.map(|launcher| self.job(launcher));
+        let runner_spec = pod_spec("Launcher").or(own.as_ref().and_then(|parts| parts.runner_spec));
+        let (mut conditions, attempts, restarts_in_place) =
+            own.map(|parts| (parts.conditions, parts.attempts, parts.restarts_in_place)).unwrap_or_default();
         conditions.extend(job.status.conditions.iter().flatten().cloned());
+        let workers = self.pods_of(&job.metadata);
+        let cards = match pod_spec("Worker") {
+            Some(spec) => cards_of(Some(spec)).saturating_mul(workers_wanted),
+            None => workers.iter().map(|pod| cards_of(pod.spec.as_ref())).fold(0, u32::saturating_add),
+        };
+        let is_ours = job
+            .metadata
+            .labels
+            .as_ref()
+            .and_then(|it| it.get(MANAGED_BY.0))
+            .is_some_and(|it| it == MANAGED_BY.1);
+        // The operator never finishes a job whose launcher did not start.
+        let last_exit = workers.iter().chain(&attempts).filter_map(|pod| explain::finished_at(pod)).max();
+        let ended = job.status.completion_time.as_ref().map(|time| time.0.as_second()).or(last_exit);
+        let keep = job.spec.run_policy.ttl_seconds_after_finished.filter(|_| is_ours);
         Parts {
             kind: Kind::MpiJob,
             metadata: &job.metadata,
             conditions,
             runner: launcher.map(|launcher| &launcher.metadata),
-            runner_spec: pod_spec("Launcher"),
+            runner_spec,
             restarts_in_place,
             attempts,
-            workers: self.pods_of(&job.metadata),
+            workers,
             workers_wanted: workers_wanted as usize,
-            cards: cards(pod_spec("Worker"))
-                .saturating_mul(workers_wanted)
-                .saturating_add(cards(pod_spec("Launcher"))),
+            cards: cards.saturating_add(cards_of(runner_spec)),
+            kept_until: ended.zip(keep).map(|(ended, keep)| ended.saturating_add(keep)),
         }
     }
 
     fn status(&self, parts: &Parts) -> Status {
-        let name = parts.metadata.name.clone().unwrap_or_default();
-        let true_condition = |kinds: &[&str]| {
-            parts
-                .conditions
-                .iter()
-                .find(|condition| condition.status == "True" && kinds.contains(&&*condition.kind))
-        };
-        let (state, why, exit_code) = if true_condition(&["Complete", "Succeeded"]).is_some() {
-            (State::Succeeded, None, Some(0))
-        } else if let Some(failure) = true_condition(&["Failed"]) {
-            // In an array, a task that failed and then succeeded is not the cause.
-            let recovered = |pod: &Pod| {
-                explain::index(pod).is_some()
-                    && (parts.attempts.iter()).any(|it| {
-                        explain::phase(it) == "Succeeded" && explain::index(it) == explain::index(pod)
-                    })
-            };
-            let mut latest_first = parts.attempts.iter().rev().copied();
-            let last = latest_first.find(|pod| explain::phase(pod) == "Failed" && !recovered(pod));
-            // A lost worker is the cause, and the launcher's exit only the effect.
-            let lost = parts.workers.iter().copied().find(|pod| explain::was_lost(pod));
-            let (reason, detail) = (failure.reason.as_deref(), failure.message.as_deref());
-            let why = match lost.or(last) {
-                None if parts.restarts_in_place && reason == Some("BackoffLimitExceeded") => {
-                    explain::out_of_restarts(detail)
-                }
-                pod => explain::failure(&name, reason, detail, pod),
-            };
-            let exit_code = last.and_then(explain::exit_code).filter(|code| *code != 0).unwrap_or(1);
-            (State::Failed, Some(why), Some(exit_code))
-        } else {
-            let suspended =
-                true_condition(&["Suspended"]).map(|held| explain::queued(held.message.as_deref()));
-            let restarting =
-                || parts.workers.iter().chain(&parts.attempts).find_map(|pod| explain::restarting(pod));
-            let why = suspended.or_else(restarting).or_else(|| self.why_pending(parts));
-            (if why.is_some() { State::Pending } else { State::Running }, why, None)
-        };
-        let pods = parts.attempts.iter().map(|pod| pod_status(pod, false));
-        Status {
+        let all_pods =
+            parts.attempts.iter().map(|pod| (pod, false)).chain(parts.workers.iter().map(|pod| (pod, true)));
+        let holding = all_pods.clone().filter(|(pod, _)| explain::is_on_a_node(pod));
+        let mut status = Status {
+            name: parts.metadata.name.clone().unwrap_or_default(),
             kind: parts.kind,
             uid: parts.metadata.uid.clone().unwrap_or_default(),
             created: created(parts.metadata),
             cards: parts.cards,
-            run_folder: run_folder(parts),
-            pods: pods.chain(parts.workers.iter().map(|pod| pod_status(pod, true))).collect(),
-            name,
-            state,
-            why,
-            exit_code,
-        }
-    }
-
-    fn why_pending(&self, parts: &Parts) -> Option<Why> {
-        let stuck = |pods: &[&Pod]| {
-            let waiting = pods.iter().filter(|pod| matches!(explain::phase(pod), "Pending" | ""));
-            let reasons = waiting.map(|pod| explain::pending(pod, self.last_warning(&[&pod.metadata])));
-            reasons.min_by_key(|why| why.reason == explain::STARTING)
+            cards_held: holding.map(|(pod, _)| cards_of(pod.spec.as_ref())).fold(0, u32::saturating_add),
+            state: State::Pending,
+            why: None,
+            exit_code: None,
+            run_folder: variable(parts, variables::OUT),
+            pods: all_pods.map(|(pod, is_worker)| pod_status(pod, is_worker)).collect(),
+            job_folder: variable(parts, variables::JOB_DIR),
+            submission: variable(parts, variables::SUBMISSION)
+                .and_then(|text| serde_json::from_str(&text).ok()),
+            is_expired: false,
         };
-        let not_created = || {
-            let owners: Vec<_> = parts.runner.into_iter().chain([parts.metadata]).collect();
-            explain::not_created(self.last_warning(&owners))
-        };
-        if parts.workers.len() < parts.workers_wanted {
-            return Some(not_created());
-        }
-        stuck(&parts.workers).or_else(|| {
-            let any_is = |phase| parts.attempts.iter().any(|pod| explain::phase(pod) == phase);
-            if any_is("Running") {
-                return None;
-            }
-            // A Pod that has ended is ahead of its Job by a moment, unless the next one is refused.
-            let between = Some(not_created())
-                .filter(|why| parts.attempts.is_empty() || why.reason != explain::STARTING);
-            stuck(&parts.attempts).or(between.filter(|_| !any_is("Succeeded")))
-        })
-    }
-
-    fn last_warning(&self, about: &[&ObjectMeta]) -> Option<&Event> {
-        let concerns = |event: &&Event| about.iter().any(|object| object.uid == event.involved_object.uid);
-        let last = self.events.iter().filter(concerns).max_by_key(|event| {
-            let time =
-                event.last_timestamp.as_ref().map_or(created(&event.metadata), |time| time.0.as_second());
-            // An event's name ends in the nanosecond of its first occurrence.
-            (time, &event.metadata.name)
-        });
-        // A later normal event means that the problem is solved.
-        last.filter(|event| event.type_.as_deref() == Some("Warning"))
+        (status.state, status.why, status.exit_code) = self.verdict(parts, &explain::Job::of(&status));
+        status.is_expired = status.state.is_final()
+            && parts.kept_until.is_some_and(|until| (until as f64) < hpurun_core::now());
+        status
     }
 }
 
@@ -257,7 +248,8 @@ fn bare_pod(pod: &Pod) -> Parts<'_> {
         attempts: vec![pod],
         workers: Vec::new(),
         workers_wanted: 0,
-        cards: cards(pod.spec.as_ref()),
+        cards: cards_of(pod.spec.as_ref()),
+        kept_until: None,
     }
 }
 
@@ -265,24 +257,30 @@ fn owns(owner: &ObjectMeta, object: &ObjectMeta) -> bool {
     object.owner_references.iter().flatten().any(|reference| Some(&reference.uid) == owner.uid.as_ref())
 }
 
-fn created(metadata: &ObjectMeta) -> i64 {
+pub(super) fn created(metadata: &ObjectMeta) -> i64 {
     metadata.creation_timestamp.as_ref().map_or(0, |time| time.0.as_second())
 }
 
-fn cards(spec: Option<&PodSpec>) -> u32 {
-    let containers = spec.into_iter().flat_map(|spec| &spec.containers);
-    let limits = containers.filter_map(|container| container.resources.as_ref()?.limits.as_ref()).flatten();
-    let counts =
-        limits.filter(|(name, _)| explain::is_card(name)).filter_map(|(_, count)| count.0.parse().ok());
-    counts.fold(0, u32::saturating_add)
-}
-
-fn run_folder(parts: &Parts) -> Option<String> {
-    let env = parts.runner_spec?.containers.first()?.env.as_ref()?;
-    let pattern = env.iter().find(|variable| variable.name == variables::OUT)?.value.as_ref()?;
-    let uid = parts.runner?.uid.as_ref()?;
-    let expand = |text: &str| text.replace("$(JOB_UID)", uid).replace("/$(JOB_COMPLETION_INDEX)", "");
-    Some(pattern.split("$$").map(expand).collect::<Vec<_>>().join("$"))
+/// A variable of the program, as the kubelet expands it. For an array, a folder is the one above its tasks'.
+fn variable(parts: &Parts, name: &str) -> Option<String> {
+    let mut known = BTreeMap::new();
+    known.extend(parts.runner.and_then(|runner| runner.uid.clone()).map(|uid| ("JOB_UID", uid)));
+    for variable in parts.runner_spec?.containers.first()?.env.as_ref()? {
+        let Some(pattern) = &variable.value else { continue };
+        let expand = |text: &str| {
+            let text = text.replace("/$(JOB_COMPLETION_INDEX)", "");
+            let text =
+                known.iter().fold(text, |text, (name, value)| text.replace(&format!("$({name})"), value));
+            // The UID is not known before the launcher exists.
+            let is_open =
+                ["JOB_UID", variables::JOB_DIR].iter().any(|name| text.contains(&format!("$({name})")));
+            (!is_open).then_some(text)
+        };
+        if let Some(pieces) = pattern.split("$$").map(expand).collect::<Option<Vec<_>>>() {
+            known.insert(&variable.name, pieces.join("$"));
+        }
+    }
+    known.remove(name)
 }
 
 fn pod_status(pod: &Pod, worker: bool) -> PodStatus {
@@ -293,6 +291,7 @@ fn pod_status(pod: &Pod, worker: bool) -> PodStatus {
     let mut states = own.into_iter().flat_map(|own| own.state.iter().chain(&own.last_state));
     PodStatus {
         name: pod.metadata.name.clone().unwrap_or_default(),
+        has_ended_the_job: explain::ending(pod).is_some_and(|ending| ending.is_final),
         container,
         worker,
         index: explain::index(pod),

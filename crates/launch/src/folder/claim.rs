@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
+use hpurun_core::job_record::JOB_FILE;
 use hpurun_core::{Error, Result, files};
 use hpurun_node::Environment;
 use hpurun_request::FolderFlags;
@@ -104,7 +105,10 @@ impl StudyFolder {
     pub fn claim(flags: &FolderFlags, command: &str) -> Result<Self> {
         claim(flags, (command, None), Duration::MAX, &Environment::current(), |path| {
             let lock_path = path.join(format!(".{command}.lock"));
-            let has_files = std::fs::read_dir(path).is_ok_and(|mut entries| entries.next().is_some());
+            // A cluster job has already put its record, its log and its code there.
+            let is_a_new_job = path.join(JOB_FILE).exists() && !holds_a_run(path);
+            let has_files =
+                !is_a_new_job && std::fs::read_dir(path).is_ok_and(|mut entries| entries.next().is_some());
             if has_files && !lock_path.exists() {
                 let message = format!("{} holds other files", path.display());
                 return Err(Error::usage(message).fix("choose a new folder for --out"));
@@ -118,4 +122,9 @@ impl StudyFolder {
             Ok(if is_free { Claim::Ours(Self { path: path.to_owned(), _lock: lock }) } else { Claim::Busy })
         })
     }
+}
+
+/// Every run and every study leaves a lock file.
+fn holds_a_run(folder: &Path) -> bool {
+    super::claimed_at(folder) > 0.0
 }

@@ -16,7 +16,10 @@ use nix::unistd::{getpgrp, tcgetpgrp};
 
 use super::Notice;
 use crate::folder::RunFolder;
+use crate::mpijob::Host;
 use crate::process::{self, Detached};
+use crate::session::Session;
+use crate::wire::Private;
 use crate::{Placement, Plan, mpijob, mpirun};
 
 /// Where mpirun's own messages go.
@@ -77,18 +80,30 @@ pub fn spawn(
     Ok(())
 }
 
-/// The head's variables, as every rank should have them whatever sshd and mpirun did on the way.
-pub fn forwarded_environment(placement: &Placement, environment: &Environment) -> Vec<(OsString, OsString)> {
+/// The job, with the head's variables as every rank should have them whatever sshd and mpirun did on the way.
+pub fn private(Plan { job, placement, .. }: &Plan, environment: &Environment) -> Private {
     let wanted = |name: &OsString| match placement {
         Placement::Local(..) => !mpirun::is_leftover(name),
         Placement::Workers(..) => !mpirun::is_leftover(name) && !mpijob::is_specific_to_pod(name),
         Placement::Alone { .. } | Placement::Rank(_) => false,
     };
-    environment
-        .iter()
-        .filter(|(name, _)| wanted(name))
-        .map(|(name, value)| (name.clone(), value.clone()))
-        .collect()
+    let forwarded = environment.iter().filter(|(name, _)| wanted(name));
+    Private {
+        job: job.clone(),
+        environment: forwarded.map(|(name, value)| (name.clone(), value.clone())).collect(),
+    }
+}
+
+/// Waits for the workers, if there are any, and sends each of them the job.
+pub fn reach_workers(plan: &Plan, environment: &Environment) -> Result<Vec<Session>> {
+    let Placement::Workers(_, workers) = &plan.placement else { return Ok(Vec::new()) };
+    workers.wait(environment)?;
+    let private = serde_json::to_string(&private(plan, environment)).map_err(io::Error::from)?;
+    let open = |host: &Host| Session::open(&host.name, environment, &private);
+    thread::scope(|scope| {
+        let opening: Vec<_> = workers.hosts.iter().map(|host| scope.spawn(move || open(host))).collect();
+        opening.into_iter().flat_map(|thread| thread.join()).collect()
+    })
 }
 
 /// Rank 0's address where another launcher does not give it. It passes through the run folder.

@@ -26,6 +26,7 @@ use super::training_log::TrainingLog;
 use super::{Notice, Observer};
 use crate::diagnosis::LogEnd;
 use crate::folder::RunFolder;
+use crate::session::Session;
 use crate::wire::{Exit, Hello, Order, Report, Sender};
 use crate::{Plan, RankPlan, diagnosis, process, signals};
 
@@ -72,6 +73,8 @@ pub struct Watch<'a> {
     script_sha256: Option<String>,
     started_at: SystemTime,
     started: Instant,
+    /// One for each worker, until the ranks start.
+    sessions: Vec<Session>,
     members: BTreeMap<u32, Member>,
     phase: Phase,
     /// When the phase has lasted too long.
@@ -112,6 +115,7 @@ impl<'a> Watch<'a> {
             script_sha256: plan.job.script_digest(),
             started_at: SystemTime::now(),
             started: Instant::now(),
+            sessions: Vec::new(),
             members: BTreeMap::new(),
             phase: Phase::Gathering,
             deadline: None,
@@ -191,9 +195,7 @@ impl<'a> Watch<'a> {
             Notice::Signal(signal) | Notice::Report(_, Report::Signalled(signal), _) => {
                 self.on_signal(signal)
             }
-            Notice::WorkersAnswered(answer) => {
-                self.or_fail(|watch| answer.and_then(|()| watch.start_supervisors()))
-            }
+            Notice::WorkersAnswered(answer) => self.or_fail(|watch| watch.start_supervisors(answer?)),
             Notice::Hello(hello, supervisor) => self.or_fail(|watch| watch.on_hello(hello, supervisor)),
             Notice::Report(rank, Report::Ready(plan), _) => self.or_fail(|watch| watch.on_ready(rank, *plan)),
             Notice::Report(rank, Report::Refused(error), _) => self.lose(rank, Cause::Launch, error, ""),

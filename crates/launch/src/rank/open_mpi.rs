@@ -6,11 +6,17 @@ use super::PlanBuilder;
 
 /// Open MPI refuses to start if both are set.
 const INTERFACE_SETTINGS: [&str; 2] = ["btl_tcp_if_include", "btl_tcp_if_exclude"];
+const LONGEST_SAFE_HOST_NAME: usize = 56;
 
 impl PlanBuilder<'_> {
     pub(super) fn open_mpi_variables(&mut self) {
         let topology = self.place.topology;
         if topology.world_size == 1 {
+            // A rank that starts MPI by itself also starts Open MPI's daemon.
+            if self.node.name.len() > LONGEST_SAFE_HOST_NAME {
+                let (name, value) = crate::mpirun::LONG_HOST_NAMES;
+                self.default(name, value, "Open MPI 4.1 crashes on a host name as long as this one");
+            }
             return;
         }
         let why = "containers often may not copy between processes directly";

@@ -18,7 +18,7 @@ use tempfile::TempDir;
 
 use super::{Shared, activity};
 use crate::rank::Place;
-use crate::wire::{self, Report, Sender};
+use crate::wire::{Report, Sender};
 use crate::{Job, RankPlan, ScriptOptions, folder};
 
 pub struct Probe {
@@ -101,7 +101,7 @@ fn settings(script: &ScriptOptions, place: &Place) -> Result<Settings> {
         keep_folder: script.study_folder.as_deref().map(kept::folder_of_study).or(for_retry).map(text),
         study_folder: script.study_folder.clone().map(text),
         first_start: place.first_start,
-        start: wire::now(),
+        start: hpurun_core::now(),
         is_fit: script.fit_ranks.is_some(),
         trace_seed: script.trace_seed,
         add_rounding_noise: script.rounding_noise,

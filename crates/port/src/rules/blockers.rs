@@ -126,15 +126,20 @@ fn library(path: &str) -> Option<(&str, &'static str)> {
     look_up(LIBRARIES, path).or(package.filter(|_| !path.starts_with('.')).map(|name| (name, REWRITE_KERNEL)))
 }
 
+fn for_cuda(word: &str) -> bool {
+    let version = word.strip_prefix("cuda").or(word.strip_prefix("cu"));
+    matches!(word, "gpu" | "cuda")
+        || version.is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_digit()))
+}
+
+/// By custom, `cupy-cuda12x` is imported as `cupy`.
+pub fn module_of_package(name: &str) -> String {
+    name.split('-').filter(|word| !for_cuda(word)).collect::<Vec<_>>().join("_")
+}
+
 /// What to do without a package of a requirements file, if it is for NVIDIA GPUs.
 pub fn instead_of_package(name: &str) -> Option<&'static str> {
-    let for_cuda = |word: &str| {
-        let version = word.strip_prefix("cuda").or(word.strip_prefix("cu"));
-        matches!(word, "gpu" | "cuda")
-            || version.is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_digit()))
-    };
-    let words: Vec<&str> = name.split('-').filter(|word| !for_cuda(word)).collect();
-    let module = words.join("_");
+    let module = module_of_package(name);
     let names = |(names, _): &&(&[&str], &str)| names.iter().any(|name| name.eq_ignore_ascii_case(&module));
     match LIBRARIES.iter().find(names) {
         Some((_, fix)) => Some(fix),

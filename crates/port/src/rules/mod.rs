@@ -2,7 +2,7 @@
 
 mod autocast;
 mod availability;
-mod blockers;
+pub(crate) mod blockers;
 mod checkpoints;
 mod cuda_api;
 mod data_types;

@@ -40,7 +40,11 @@ pub fn findings(requirements: &Requirements) -> Vec<Finding> {
     let mut findings: Vec<_> = requirements.list.iter().filter_map(judge).collect();
     // `pip freeze` lists a dozen of NVIDIA's libraries, which go together.
     findings.dedup_by(|later, earlier| later.fix == earlier.fix && later.fix.contains("NVIDIA's"));
-    findings.extend(requirements.unreadable.iter().cloned());
+    findings.extend(requirements.unreadable.iter().map(|(file, reason)| {
+        let message = format!("these requirements were not checked: {reason}");
+        let finding = Finding::new("unreadable", Severity::Warning, message, "correct the file, or its name");
+        Finding { file: Some(file.clone()), ..finding }
+    }));
     findings
 }
 

@@ -49,7 +49,10 @@ pub fn submit_and_gather(
     );
     for cards in incomplete {
         let target = status::Target { kind: None, name: study.jobs[&cards].clone() };
-        match status::all(&kubectl).and_then(|jobs| status::wait(&kubectl, target.among(jobs)?, |_| false)) {
+        match target
+            .among(status::all_patiently(&kubectl))
+            .and_then(|job| status::wait(&kubectl, job, |_| false))
+        {
             Ok(job) => hpurun_submit::log_ending(&job),
             Err(error) => error.log(),
         }
@@ -79,7 +82,7 @@ fn shared_folder(flags: &FolderFlags, site: &Site) -> Result<String> {
     let new =
         || hpurun_launch::new_folders(site.storage.runs.as_ref(), "bench", None).find(|path| !path.exists());
     let folder = hpurun_submit::absolute(&flags.out.clone().or_else(new).unwrap_or_default())?;
-    if !site.volume_of(&folder).is_some_and(|volume| volume.is_here() && !volume.read_only) {
+    if !site.shares(&folder) || site.volume_of(&folder).is_some_and(|volume| volume.read_only) {
         return Err(Error::usage(format!("{folder} is not on storage that both this machine and the Pods can write to"))
             .fix("pass such a folder with --out, or run all sizes in one job: hpurun submit --cards 16 -- bench --cards 1,8,16"));
     }

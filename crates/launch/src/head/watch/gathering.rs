@@ -10,7 +10,8 @@ use hpurun_core::{Cause, Error, Result, secrets};
 use super::{Member, Phase, Watch};
 use crate::head::connections::SupervisorServer;
 use crate::head::{Notice, starting};
-use crate::wire::{Hello, Order, Preparation, Sender, Streams};
+use crate::session::Session;
+use crate::wire::{Delivery, Hello, Order, Preparation, Sender, Streams};
 use crate::{Job, Placement, RankPlan, diagnosis, folder, process};
 
 /// Time for ssh, and for a worker to compile the emulator.
@@ -19,19 +20,14 @@ const GATHERING_TIMEOUT: Duration = Duration::from_secs(600);
 impl Watch<'_> {
     /// On a thread of its own, so that a signal need not wait for the workers.
     pub(super) fn wait_for_workers(&self) {
-        let (placement, environment, notify) =
-            (self.plan.placement.clone(), self.environment.clone(), self.notify.clone());
+        let (plan, environment, notify) = (self.plan.clone(), self.environment.clone(), self.notify.clone());
         thread::spawn(move || {
-            let answer = if let Placement::Workers(_, workers) = placement {
-                workers.wait(&environment)
-            } else {
-                Ok(())
-            };
-            drop(notify.send(Notice::WorkersAnswered(answer)));
+            drop(notify.send(Notice::WorkersAnswered(starting::reach_workers(&plan, &environment))));
         });
     }
 
-    pub(super) fn start_supervisors(&mut self) -> Result<()> {
+    pub(super) fn start_supervisors(&mut self, sessions: Vec<Session>) -> Result<()> {
+        self.sessions = sessions;
         let token = folder::random_word()?;
         let server = SupervisorServer {
             token: token.clone(),
@@ -79,12 +75,14 @@ impl Watch<'_> {
                     None => starting::first_host_by_folder(&folder, hello.topology.rank)?,
                 };
             }
-            let preparation = Preparation {
-                job: plan.job.clone(),
-                place,
-                working_folder: std::env::current_dir()?.into(),
-                environment: starting::forwarded_environment(&plan.placement, environment),
+            let private = match &plan.placement {
+                Placement::Workers(_, workers) => {
+                    let session = self.sessions.get(workers.host_of(hello.topology.rank));
+                    Delivery::File(session.map(|session| session.file.clone()).unwrap_or_default())
+                }
+                _ => Delivery::Enclosed(Box::new(starting::private(plan, environment))),
             };
+            let preparation = Preparation { private, place, working_folder: std::env::current_dir()?.into() };
             supervisor.send(&Order::Prepare(Box::new(preparation)))?;
         }
         Ok(())
@@ -97,6 +95,8 @@ impl Watch<'_> {
         else {
             return Ok(());
         };
+        // Every supervisor has read its file.
+        self.sessions.clear();
         check_alike(&plans)?;
         self.observer.starting(&plans, &self.folder.path);
         plans.iter().for_each(|plan| log_decisions(plan, &self.plan.job, self.folder.attempt));

@@ -117,7 +117,7 @@ fn play(work: Work, inputs: &[Input]) -> Played {
         if before == Phase::Over || (matches!(input, Timeout) && watch.deadline.is_none()) {
             continue;
         }
-        watch.advance(notice(input, wire::now()));
+        watch.advance(notice(input, hpurun_core::now()));
         assert!(watch.phase >= before, "{before:?} went back to {:?}", watch.phase);
     }
     let is_over = watch.phase == Phase::Over;
