@@ -88,6 +88,8 @@ impl Mpirun {
             Family::OpenMpi => command.args(["--host", &format!("localhost:{ranks}")]),
             _ => command.args(["-launcher", "fork", "-hosts", "localhost"]),
         };
+        // In a Slurm job, Open MPI would look for localhost among the job's nodes.
+        command.envs([("OMPI_MCA_ras", "^slurm"), ("PRTE_MCA_ras", "^slurm")]);
         if self.is_open_mpi_4 {
             // Otherwise it insists on finding ssh.
             command.args(["--mca", "plm", "isolated"]);
