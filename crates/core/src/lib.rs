@@ -24,7 +24,7 @@ pub use choices::{Dataset, Device, EngineKind, Mode, Model, Precision, Scaling, 
 pub use duration::{parse_duration, parse_time_limit};
 pub use error::{Error, ErrorKind, Result};
 pub use finding::{Finding, Findings, Severity};
-pub use topology::Topology;
+pub use topology::{MAX_RANKS, Topology, slurm_counts};
 pub use training::{DataSource, TrainOptions};
 
 /// A count with its noun: "1 rank", "8 ranks".

@@ -2,6 +2,9 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+/// Far above the cards of any cluster that hpurun is for, and low enough that a typo starts no fork bomb.
+pub const MAX_RANKS: u32 = 4096;
+
 /// One process's place in a job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Topology {
@@ -40,4 +43,13 @@ impl fmt::Display for Topology {
         let Self { rank, world_size, local_rank, local_size } = self;
         write!(formatter, "rank {rank} of {world_size} (local rank {local_rank} of {local_size})")
     }
+}
+
+/// A count for each node, as Slurm writes it: 8, 8 and 4 are `8(x2),4`.
+pub fn slurm_counts(counts: &[u32]) -> String {
+    let runs = counts.chunk_by(u32::eq).map(|run| match run.len() {
+        1 => run[0].to_string(),
+        nodes => format!("{}(x{nodes})", run[0]),
+    });
+    runs.collect::<Vec<_>>().join(",")
 }

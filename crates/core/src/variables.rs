@@ -46,6 +46,8 @@ pub const MPIRUN: &str = "HPURUN_MPIRUN";
 pub const OUT: &str = "HPURUN_OUT";
 /// `--python`.
 pub const PYTHON: &str = "HPURUN_PYTHON";
+/// The launchers of an sbatch file that an `hpurun run` stands for, such as `srun,tasks=2,torchrun`.
+pub const REPLACES: &str = "HPURUN_REPLACES";
 /// `--resume`.
 pub const RESUME: &str = "HPURUN_RESUME";
 /// The run folder, for the script.

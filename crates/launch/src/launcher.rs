@@ -1,10 +1,10 @@
 //! Reading this process's place from the variables of the launcher that started it.
 
-mod slurm;
+pub(crate) mod slurm;
 
 use std::fmt;
 
-use hpurun_core::{Error, Result, Topology};
+use hpurun_core::{Error, Result, Topology, variables};
 use hpurun_node::Environment;
 use serde::Serialize;
 
@@ -169,6 +169,10 @@ impl Family {
 impl Launcher {
     /// `None` if no launcher started this process. `parent` is [`Family::of_parent`].
     pub fn detect(environment: &Environment, parent: Option<Family>) -> Result<Option<Self>> {
+        // A converted sbatch file sets rank variables for its own program.
+        if environment.get(variables::REPLACES).is_some() {
+            return Ok(None);
+        }
         let present: Vec<_> =
             Family::ALL.into_iter().filter(|family| family.is_present(environment)).collect();
         let Some(family) = parent.filter(|parent| present.contains(parent)).or(present.first().copied())
@@ -263,6 +267,7 @@ mod tests {
             "SLURM_PROCID=0 SLURM_NTASKS=8 SLURM_STEP_ID=0 SLURM_PTY_PORT=4000",
             "WORLD_SIZE=8",
             "RANK=3",
+            "RANK=0 WORLD_SIZE=8 HPURUN_REPLACES=none",
         ] {
             assert_eq!(detect(&[recorded], None), Ok(None), "{recorded}");
         }

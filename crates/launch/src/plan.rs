@@ -4,7 +4,7 @@ mod request;
 
 use std::path::{Path, PathBuf};
 
-use hpurun_core::{Error, Result, Topology, counted};
+use hpurun_core::{Error, MAX_RANKS, Result, Topology, counted};
 use hpurun_node::{Environment, Node, python};
 use hpurun_request::{HostFlags, RankCount};
 use sha2::{Digest, Sha256};
@@ -14,8 +14,6 @@ use crate::mpijob::{self, Workers};
 use crate::rank::Place;
 use crate::{Job, Mpirun, RankPlan};
 
-/// Far above the cards of any cluster that hpurun is for, and low enough that a typo starts no fork bomb.
-const MAX_RANKS: u32 = 4096;
 /// Below Linux's range for outgoing connections.
 const DERIVED_PORTS: std::ops::Range<u16> = 20_000..29_000;
 
@@ -147,6 +145,7 @@ impl Placement {
             foreign: false,
             may_be_bound: false,
             node: Some((index.unwrap_or(0) as u32, distinct.len().max(1) as u32)),
+            workers: Vec::new(),
             first_host: Some("127.0.0.1".to_owned()),
             port: free_port,
             interface: None,
@@ -159,7 +158,8 @@ impl Placement {
             Self::Alone { as_rank: false } => place.launcher = None,
             Self::Alone { .. } | Self::Local(..) => {}
             Self::Workers(_, workers) => {
-                place.first_host = workers.hosts.first().map(|host| host.name.clone())
+                place.workers = workers.hosts.iter().map(|host| host.name.clone()).collect();
+                place.first_host = place.workers.first().cloned();
             }
             Self::Rank(launcher) => {
                 let Topology { rank, world_size, local_rank, local_size } = topology;

@@ -4,6 +4,7 @@ mod binding;
 mod device;
 mod gaudi;
 mod open_mpi;
+mod slurm;
 
 use std::fmt;
 use std::path::PathBuf;
@@ -16,6 +17,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::device::choose_device;
 pub(crate) use self::gaudi::emulator_state;
+use crate::launcher::slurm::Replaced;
 use crate::{Job, Work, engine, script};
 
 /// Where in a launch a rank stands.
@@ -30,6 +32,8 @@ pub struct Place {
     pub may_be_bound: bool,
     /// The node's index, and the number of nodes.
     pub node: Option<(u32, u32)>,
+    /// The hosts of the ranks, if those are not this one.
+    pub workers: Vec<String>,
     /// Where PyTorch's ranks meet.
     pub first_host: Option<String>,
     pub port: u16,
@@ -121,8 +125,9 @@ impl RankPlan {
             warnings: Vec::new(),
         };
         let mut builder = PlanBuilder { job, place, node, environment, plan };
-        builder.rank_variables();
-        builder.slurm_variables();
+        let replaced = Replaced::of(environment);
+        builder.rank_variables(replaced);
+        builder.slurm_variables(replaced);
         builder.choose_mode()?;
         let numa_nodes = match device {
             Device::Hpu => builder.migration_toolkit().and_then(|()| builder.assign_card())?,
@@ -183,7 +188,7 @@ impl PlanBuilder<'_> {
         }
     }
 
-    fn rank_variables(&mut self) {
+    fn rank_variables(&mut self, replaced: Option<Replaced>) {
         let played = self.job.script.as_ref().and_then(|script| script.fit_ranks).filter(|&ranks| ranks > 0);
         let played = played.map(|ranks| self.place.as_first_of(ranks));
         let Place { topology, launcher: Some(launcher), node, first_host, port, id, .. } =
@@ -195,15 +200,24 @@ impl PlanBuilder<'_> {
             // The engine asks MPI, and sets them itself.
             return;
         }
+        // Slurm sets none of these. Several ranks get those that the Gaudi bridge needs.
+        let are_tasks = replaced.is_some_and(|replaced| !replaced.torchrun);
+        if are_tasks && topology.world_size == 1 {
+            return;
+        }
         let why = format!("the place that {launcher} gave this rank");
         for (name, value) in topology.variables() {
-            self.set(name, value, &why);
+            match name {
+                // A task may start more ranks itself.
+                "WORLD_SIZE" if are_tasks => self.default(name, value, &why),
+                _ => self.set(name, value, &why),
+            }
         }
         if let Some(host) = first_host {
             self.default("MASTER_ADDR", host, "rank 0's host");
         }
         self.default("MASTER_PORT", port, "a port on rank 0's host");
-        if self.place.foreign && self.environment.get("TORCHELASTIC_RUN_ID").is_some() {
+        if are_tasks || self.place.foreign && self.environment.get("TORCHELASTIC_RUN_ID").is_some() {
             return;
         }
         let script = self.job.script.clone().unwrap_or_default();
@@ -221,29 +235,6 @@ impl PlanBuilder<'_> {
         }
         for (name, value) in rest {
             self.set(name, value, "as under torchrun");
-        }
-    }
-
-    /// A batch script, real or converted, says that it is task 0. Its ranks must not all believe that.
-    fn slurm_variables(&mut self) {
-        if self.place.foreign || self.environment.get("SLURM_PROCID").is_none() {
-            return;
-        }
-        let uid = self.environment.get("JOB_UID").and_then(|uid| u32::from_str_radix(uid.get(..7)?, 16).ok());
-        if let Some(number) = uid {
-            self.default("SLURM_JOB_ID", number, "a number from the job's UID");
-        }
-        if self.place.launcher.is_some() {
-            let Topology { rank, world_size, local_rank, .. } = self.place.topology;
-            let node = self.place.node.map_or(0, |(index, _)| index);
-            for (name, value) in [
-                ("SLURM_PROCID", rank),
-                ("SLURM_LOCALID", local_rank),
-                ("SLURM_NODEID", node),
-                ("SLURM_NTASKS", world_size),
-            ] {
-                self.set(name, value, "as under srun");
-            }
         }
     }
 

@@ -162,6 +162,7 @@ struct Rank {
     is_engine: bool,
     emulator_state: Option<std::path::PathBuf>,
     probe: Option<Probe>,
+    _scontrol: Option<tempfile::TempDir>,
     stall_limit: Option<Duration>,
 }
 
@@ -176,6 +177,7 @@ impl Rank {
         })?;
         let node = job.probe_node();
         let mut plan = RankPlan::new(&job, &place, &node, &environment)?;
+        let scontrol = plan.provide_scontrol(&environment)?;
 
         let line = job.command_line_of(place.attempt);
         let mut command = Command::new(&line[0]);
@@ -234,6 +236,7 @@ impl Rank {
             is_engine: job.training().is_some(),
             emulator_state,
             probe,
+            _scontrol: scontrol,
             stall_limit,
         })
     }

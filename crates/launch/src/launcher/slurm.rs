@@ -1,9 +1,38 @@
-//! Slurm's compressed notations.
+//! Slurm's steps, and its compressed notations.
 
+use hpurun_core::variables;
 use hpurun_node::Environment;
 
 /// Slurm numbers the batch script, salloc's shell and its other housekeeping steps from here.
 const FIRST_SPECIAL_STEP: u32 = 0xffff_fff0;
+
+/// What a launch stands for in a job that was converted from an sbatch file.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Replaced {
+    /// Set if srun started it.
+    pub step: Option<Step>,
+    /// Whether torchrun, or a launcher like it, started the ranks.
+    pub torchrun: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Step {
+    pub id: u32,
+    /// `None` is one for each rank.
+    pub tasks: Option<u32>,
+    /// `None` is all of the job's.
+    pub nodes: Option<u32>,
+}
+
+impl Replaced {
+    pub fn of(environment: &Environment) -> Option<Self> {
+        let words: Vec<_> = environment.get(variables::REPLACES)?.split(',').collect();
+        let number = |key: &str| words.iter().find_map(|word| word.strip_prefix(key)?.parse().ok());
+        let step =
+            Step { id: number("step=").unwrap_or(0), tasks: number("tasks="), nodes: number("nodes=") };
+        Some(Self { step: words.contains(&"srun").then_some(step), torchrun: words.contains(&"torchrun") })
+    }
+}
 
 /// A batch script has a task number too, but only srun's tasks have an ordinary step. With `--pty`, the task is
 /// someone's shell.
@@ -52,11 +81,7 @@ mod tests {
 
         #[test]
         fn compressed_counts_read_back(counts in prop::collection::vec(1..4u32, 1..12)) {
-            let runs = counts.chunk_by(u32::eq).map(|run| match run.len() {
-                1 => run[0].to_string(),
-                nodes => format!("{}(x{nodes})", run[0]),
-            });
-            let text = runs.collect::<Vec<_>>().join(",");
+            let text = hpurun_core::slurm_counts(&counts);
             for node in 0..=counts.len() {
                 prop_assert_eq!(tasks_on_node(&text, node as u32), counts.get(node).copied());
             }
