@@ -20,8 +20,8 @@ STEP = """
 import json, os, sys
 step, master, job = sys.argv[1:]
 assert (master, job) == (os.environ["MASTER_ADDR"], os.environ["SLURM_JOB_ID"])
-place = [int(os.environ[f"SLURM_{name}"]) for name in ("LOCALID", "NTASKS")]
-json.dump([os.environ["WORKER"], *place], open(f"{step}-{os.environ['SLURM_PROCID']}.json", "w"))
+place = [int(os.environ[name]) for name in ("LOCAL_RANK", "SLURM_NTASKS")]
+json.dump([os.environ["WORKER"], *place], open(f"{step}-{os.environ['RANK']}.json", "w"))
 """
 
 
@@ -42,5 +42,5 @@ def test_each_launch_runs_on_the_workers_and_a_failed_one_fails_the_job(hpurun, 
         return [json.loads(file.read_text()) for file in sorted(tmp_path.glob(f"{step}-*.json"))]
 
     assert (done.returncode, done.stdout) == (1, "all done\n"), done.stderr
-    assert places("all") == [[f"j-worker-{rank // 2}.j.test", rank % 2, 4] for rank in range(4)], done.stderr
+    assert places("all") == [[f"j-worker-{rank // 2}.j.test", rank % 2, 2] for rank in range(4)], done.stderr
     assert places("each") == [[f"j-worker-{rank}.j.test", 0, 2] for rank in range(2)], done.stderr

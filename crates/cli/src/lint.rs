@@ -1,5 +1,6 @@
 //! `hpurun lint`
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use hpurun_core::{Error, Finding, Findings, Result, Severity, counted, text};
@@ -23,9 +24,11 @@ pub fn run(args: &Lint) -> Result<u8> {
             text::read(path, MAX_BYTES)
         }?;
         let mut findings = hpurun_lint::lint(&path.to_string_lossy(), &text, &site)?;
+        let with_secret = findings.iter().filter(|finding| finding.rule == hpurun_lint::SECRET_RULE);
+        let hidden: HashSet<_> = with_secret.map(|finding| finding.line).collect();
         findings.retain(|finding| !args.allow.contains(&finding.rule));
         if !args.json {
-            output::text(&with_source(&findings, &text))?;
+            output::text(&with_source(&findings, &text, &hidden))?;
         }
         all.findings.extend(findings);
         checked += 1;
@@ -80,10 +83,15 @@ fn files(path: &Path) -> Result<Vec<PathBuf>> {
     Ok(files)
 }
 
-fn with_source(findings: &[Finding], text: &str) -> String {
+fn with_source(findings: &[Finding], text: &str, hidden: &HashSet<Option<usize>>) -> String {
     let lines: Vec<&str> = text.lines().collect();
     let source = |finding: &Finding| {
         lines.get(finding.line.unwrap_or(1).saturating_sub(1)).copied().unwrap_or_default()
     };
-    findings.iter().map(|finding| finding.with_source(Some(source(finding))) + "\n").collect()
+    findings
+        .iter()
+        .map(|finding| {
+            finding.with_source(Some(source(finding)).filter(|_| !hidden.contains(&finding.line))) + "\n"
+        })
+        .collect()
 }

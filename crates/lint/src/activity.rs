@@ -1,33 +1,37 @@
-//! What a command is for, judged by its program and the names of its scripts.
+//! What a command is for, judged by its program. A script's name only ranks it among the other scripts of its Pod.
 
-use hpurun_shell::{Arg, Call, Script, Tool, Variables, without_wrappers};
+use hpurun_shell::{
+    Arg, Call, PACKAGE_MANAGERS, Script, Tool, Variables, behind_unknown, listed, starts_elsewhere,
+    without_wrappers,
+};
 
-/// Ordered by how likely the command is to be the job's main work.
+/// Ordered by how likely the command is to be the job's main work. From `Setup` on, it is a program of the user's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Activity {
     Utility,
     Install,
-    /// A shell script whose name says nothing.
+    /// A script named for installation.
+    Setup,
+    /// A shell script, or another program of the user's.
     Script,
-    /// A Python program, or a script named `run...`.
+    /// A Python program.
     Compute,
-    /// Such a program on several ranks.
+    /// Any of these on several ranks.
     Parallel,
     /// `hpurun train`, `hpurun run`, or a program named for training.
     Training,
 }
 
-const PACKAGE_MANAGERS: [&str; 10] =
-    ["pip", "pip3", "uv", "apt", "apt-get", "dnf", "yum", "conda", "mamba", "micromamba"];
-const TOOL_MODULES: [&str; 10] =
-    ["pip", "venv", "ensurepip", "http", "json", "jupyter", "jupyterlab", "notebook", "tensorboard", "site"];
 const PREPARATION: [&str; 7] = ["data", "download", "prep", "convert", "create", "tokeniz", "config"];
-/// Programs that start another after options of their own, and those that do so under `run`.
-const WRAPPERS: [&str; 3] = ["numactl", "taskset", "sudo"];
-const RUNNERS: [&str; 6] = ["uv", "conda", "mamba", "micromamba", "poetry", "pixi"];
 /// How many launchers in a row are followed, as in `mpirun bash -c 'torchrun ...'`.
 const MAX_LAUNCHERS: usize = 6;
-const MAX_WRAPPER_WORDS: usize = 12;
+
+/// The command that runs in this Pod, past wrappers that are known and those that are not.
+pub fn started(args: &[Arg]) -> &[Arg] {
+    let args = without_wrappers(args);
+    let is_here = args.first().is_some_and(|program| !starts_elsewhere(program.file_name()));
+    behind_unknown(args).filter(|_| is_here).unwrap_or(args)
+}
 
 impl Activity {
     pub fn of(args: &[Arg]) -> Self {
@@ -40,84 +44,78 @@ impl Activity {
             return Self::Utility;
         };
         let mentions = |word: &str| args.iter().any(|arg| arg.text == word);
-        let Some(call) = Call::of(args) else {
-            let starts_another = WRAPPERS.contains(&program.file_name())
-                || RUNNERS.contains(&program.file_name()) && args.get(1).is_some_and(|arg| arg.text == "run");
+        let Some(call) = Call::of(behind_unknown(args).unwrap_or(args)) else {
             return match program.file_name() {
-                _ if starts_another => (1..args.len().min(MAX_WRAPPER_WORDS))
-                    .find(|&at| {
-                        let name = args[at].file_name();
-                        Call::of(&args[at..]).is_some()
-                            || PACKAGE_MANAGERS.contains(&name)
-                            || [".py", ".sh"].iter().any(|ending| name.ends_with(ending))
-                    })
-                    .map_or(Self::Utility, |at| Self::within(&args[at..], launchers)),
-                name if PACKAGE_MANAGERS.contains(&name) && mentions("install") => Self::Install,
+                "eval" => Self::of_script(
+                    &Vec::from_iter(args[1..].iter().map(Arg::as_script)).join(" "),
+                    launchers,
+                ),
+                name if listed(PACKAGE_MANAGERS, name) && mentions("install") => Self::Install,
                 "git" if mentions("clone") => Self::Install,
-                name if name.ends_with(".sh") || name.ends_with(".py") => Self::by_name(name),
+                name if name.ends_with(".py") => Self::Compute.named(name),
+                name if name.ends_with(".sh") || program.text.starts_with("./") => Self::Script.named(name),
                 _ => Self::Utility,
             };
         };
         if let Some(inline) = call.inline_script() {
-            let script = Script::parse(&inline.text).unwrap_or_default();
-            let steps = script.steps(Variables::default(), &[]);
-            let activities = steps.iter().map(|step| Self::within(&step.args, launchers));
-            return activities.max().unwrap_or(Self::Script);
+            return Self::of_script(&inline.text, launchers);
         }
         let target = call.module().or(call.rest.first().map(Arg::file_name));
         match (call.tool, target) {
-            (_, None) | (Tool::Python, Some("-")) => Self::Utility,
+            (Tool::Python, Some("pip" | "setup.py")) if mentions("install") || mentions("develop") => {
+                Self::Install
+            }
+            _ if call.is_python_utility() => Self::Utility,
+            (_, None) => Self::Utility,
             (Tool::Hpurun, Some("train" | "run" | "bench" | "compare")) => Self::Training,
             (Tool::Hpurun, Some("check")) => Self::Compute,
             (Tool::Hpurun, _) => Self::Utility,
             (Tool::Mpirun | Tool::Srun, _) => match Self::within(call.rest, launchers) {
-                Self::Compute
-                    if ranks_per_node(&call) != Some(1)
+                Self::Script | Self::Compute
+                    if call.per_node().is_none_or(|ranks| ranks.count() != Some(1))
                         && !call.rest.iter().take(2).any(|arg| prepares(arg.file_name())) =>
                 {
                     Self::Parallel
                 }
                 inner => inner,
             },
-            (Tool::Python, Some("pip")) if mentions("install") => Self::Install,
-            (Tool::Python, Some(name))
-                if call.has(&["c"]) || TOOL_MODULES.contains(&name.split('.').next().unwrap_or(name)) =>
-            {
-                Self::Utility
-            }
-            (Tool::Python, Some(name)) => match Self::by_name(name) {
-                Self::Script => Self::Compute,
-                named => named,
-            },
-            (Tool::Shell, Some(name)) => Self::by_name(name),
-            (_, Some(name)) => Self::by_name(name).max(Self::Parallel),
+            (Tool::Python, Some(name)) => Self::Compute.named(name),
+            (Tool::Shell, Some(name)) => Self::Script.named(name),
+            (_, Some(name)) => Self::Parallel.named(name).max(Self::Parallel),
         }
     }
 
-    fn by_name(name: &str) -> Self {
+    fn of_script(text: &str, launchers: usize) -> Self {
+        let Ok(script) = Script::parse(text) else { return Self::Script };
+        let steps = script.steps(Variables::default(), &[]);
+        let activity = |args: &[Arg]| match args.first() {
+            Some(program) if program.is_anything() => Self::Script,
+            _ => Self::within(args, launchers),
+        };
+        steps
+            .iter()
+            .filter(|step| !step.context.substituted)
+            .map(|step| activity(&step.args))
+            .max()
+            .unwrap_or(Self::Utility)
+    }
+
+    fn named(self, name: &str) -> Self {
         let name = name.to_lowercase();
         let has = |parts: &[&str]| parts.iter().any(|part| name.contains(part));
-        if has(&["setup", "install"]) {
-            Self::Install
-        } else if has(&["train", "finetun", "fine_tun"])
-            && !has(&["constrain", "trained", "plot"])
+        if has(&["train", "finetun", "fine_tun"])
+            && !has(&["constrain", "trained", "plot", "setup", "install"])
             && !prepares(&name)
         {
             Self::Training
-        } else if name.ends_with(".py") || name.starts_with("run") {
-            Self::Compute
+        } else if has(&["setup", "install"]) {
+            Self::Setup
         } else {
-            Self::Script
+            self
         }
     }
 }
 
 fn prepares(name: &str) -> bool {
     PREPARATION.iter().any(|part| name.contains(part))
-}
-
-/// The ranks that mpirun is told to start on each node.
-pub fn ranks_per_node(mpirun: &Call) -> Option<u32> {
-    let counted = || mpirun.value(&["npernode", "N", "ppn", "perhost"])?.count();
-    mpirun.has(&["pernode"]).then_some(1).or_else(counted).or_else(|| mpirun.mapped_per_node())
 }

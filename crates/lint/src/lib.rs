@@ -4,6 +4,7 @@
 //! every file in `rules` looks at that. Where the text does not decide a question, no rule reports an error.
 
 mod activity;
+mod command;
 mod launch;
 mod program;
 mod report;
@@ -18,6 +19,9 @@ pub use report::Rule;
 pub use rules::all as rules;
 
 use report::Report;
+
+/// The rule whose lines must not be shown.
+pub const SECRET_RULE: &str = rules::secrets::RULES[0].name;
 
 /// The size limit with which callers read a manifest.
 pub const MAX_BYTES: usize = 4 << 20;

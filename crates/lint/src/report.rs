@@ -1,6 +1,6 @@
 //! Rules, and the findings of one file.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use hpurun_core::{Finding, Severity};
 use serde::Serialize;
@@ -28,15 +28,29 @@ pub struct Report<'a> {
     file: &'a str,
     findings: Vec<Finding>,
     allowed: HashSet<&'static str>,
+    /// The lines on which this rule explains what other rules find.
+    explained: HashMap<usize, &'static str>,
 }
 
 impl<'a> Report<'a> {
     pub fn new(file: &'a str) -> Self {
-        Self { file, findings: Vec::new(), allowed: HashSet::new() }
+        Self { file, findings: Vec::new(), allowed: HashSet::new(), explained: HashMap::new() }
     }
 
     pub fn add(&mut self, rule: &Rule, line: usize, message: impl Into<String>, fix: impl Into<String>) {
         self.findings.push(Finding::new(rule.name, rule.severity, message, fix).at(self.file, line));
+    }
+
+    /// Adds a finding that takes the place of the other errors on its line.
+    pub fn supersede(
+        &mut self,
+        rule: &Rule,
+        line: usize,
+        message: impl Into<String>,
+        fix: impl Into<String>,
+    ) {
+        self.explained.insert(line, rule.name);
+        self.add(rule, line, message, fix);
     }
 
     pub fn allow(&mut self, rule: &Rule) {
@@ -47,7 +61,9 @@ impl<'a> Report<'a> {
         // What an anchor holds is checked at each alias, but reported once.
         let mut seen = HashSet::new();
         self.findings.retain(|finding| {
+            let cause = finding.line.and_then(|line| self.explained.get(&line));
             !self.allowed.contains(finding.rule.as_str())
+                && cause.is_none_or(|rule| *rule == finding.rule || finding.severity != Severity::Error)
                 && seen.insert((finding.line, finding.message.clone()))
         });
         self.findings.sort_by_key(|finding| (finding.line, finding.severity));

@@ -2,9 +2,9 @@
 
 use hpurun_job::Site;
 use hpurun_node::gaudi::Release;
-use hpurun_shell::{Call, Step, Tool};
 
 use crate::activity::Activity;
+use crate::command::Command;
 use crate::program::Program;
 use crate::yaml::Node;
 
@@ -49,12 +49,6 @@ pub struct Container<'a> {
     pub cards: u32,
     pub program: Option<&'a Program>,
     pub commands: Vec<Command<'a>>,
-}
-
-pub struct Command<'a> {
-    pub step: Step<'a>,
-    pub activity: Activity,
-    pub line: usize,
 }
 
 impl Kind {
@@ -130,10 +124,10 @@ impl<'a> Workload<'a> {
         self.pods.iter().map(|pod| pod.cards.saturating_mul(pod.replicas)).fold(0, u32::saturating_add)
     }
 
-    /// The highest activity among the job's main commands.
-    pub fn activity(&self) -> Activity {
-        let commands = self.driver().into_iter().flat_map(Pod::commands);
-        commands.map(|command| command.activity).max().unwrap_or(Activity::Utility)
+    /// Whether its work is a training, or any other program of the user's on cards, whatever that is called.
+    pub fn trains(&self) -> bool {
+        let least = if self.cards() > 0 { Activity::Setup } else { Activity::Parallel };
+        self.driver().into_iter().flat_map(Pod::commands).any(|command| command.activity >= least)
     }
 }
 
@@ -151,15 +145,8 @@ impl<'a> Pod<'a> {
 
 impl<'a> Container<'a> {
     fn new(node: &'a Node, init: bool, program: Option<&'a Program>, site: &Site) -> Self {
-        let command = |program: &'a Program| {
-            program.steps().into_iter().map(|step| Command {
-                activity: Activity::of(&step.args),
-                line: program.line(step.statement.span.start),
-                step,
-            })
-        };
-        let mut container =
-            Self { node, init, cards: 0, program, commands: program.into_iter().flat_map(command).collect() };
+        let commands = Command::flattened(program.map(Command::of).unwrap_or_default());
+        let mut container = Self { node, init, cards: 0, program, commands };
         let cards = [GAUDI, "nvidia.com/gpu", &site.cards.resource]
             .into_iter()
             .find_map(|name| container.amount(name));
@@ -204,12 +191,7 @@ impl<'a> Container<'a> {
     /// Whether variables can come from somewhere that the manifest does not show.
     pub fn has_hidden_variables(&self) -> bool {
         self.node.get("envFrom").is_some()
+            || self.program.iter().flat_map(|program| program.nested.values()).any(|inner| inner.is_eval())
             || self.commands.iter().any(|command| matches!(command.step.name(), "source" | "." | "eval"))
-    }
-}
-
-impl Command<'_> {
-    pub fn call(&self, tool: Tool) -> Option<Call<'_>> {
-        Call::of(&self.step.args).filter(|call| call.tool == tool)
     }
 }

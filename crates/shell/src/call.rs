@@ -1,6 +1,7 @@
 //! The command lines of launchers and interpreters: where their own options end and the program begins.
 
-use crate::expand::Arg;
+use crate::arg::Arg;
+use crate::wrappers::without_wrappers;
 
 /// A program that starts another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -15,6 +16,8 @@ pub enum Tool {
     /// `accelerate launch`.
     Accelerate,
     Deepspeed,
+    /// optimum-habana's `gaudi_spawn.py`.
+    GaudiSpawn,
     /// `hpurun`, with its command as the first of the rest.
     Hpurun,
     /// `python`, with `-m` or `-c` as its last flag if it has one.
@@ -52,11 +55,36 @@ const ACCELERATE_SWITCHES: &str = "cpu debug downcast-bf16 dynamo-use-dynamic dy
 const DEEPSPEED_SWITCHES: &str = "bind-cores-to-rank force-multi module no-local-rank no-python no-ssh no-ssh-check \
     save-pid use-hpu";
 
-fn listed(names: &str, name: &str) -> bool {
+/// Modules that do no work on a card.
+const TOOL_MODULES: &str = "compileall ensurepip http ipykernel json jupyter jupyterlab notebook pip site spacy \
+    tensorboard torch.utils.collect_env venv virtualenv";
+
+/// Whether a name is one of these, which are separated by spaces.
+pub fn listed(names: &str, name: &str) -> bool {
     names.split(' ').any(|listed| listed == name)
 }
 
 impl Tool {
+    /// Whether it starts ranks.
+    pub fn is_launcher(self) -> bool {
+        !matches!(self, Self::Python | Self::Shell)
+    }
+
+    /// What users call it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Srun => "srun",
+            Self::Mpirun => "mpirun",
+            Self::Torchrun | Self::TorchLaunch => "torchrun",
+            Self::Accelerate => "accelerate",
+            Self::Deepspeed => "deepspeed",
+            Self::GaudiSpawn => "gaudi_spawn.py",
+            Self::Hpurun => "hpurun",
+            Self::Python => "python",
+            Self::Shell => "bash",
+        }
+    }
+
     fn values_taken(self, name: &str) -> usize {
         match self {
             Self::Srun => usize::from(name == "W" || !listed(SRUN_SWITCHES, name)),
@@ -65,6 +93,7 @@ impl Tool {
             Self::Torchrun | Self::TorchLaunch => usize::from(!listed(TORCHRUN_SWITCHES, name)),
             Self::Accelerate => usize::from(!listed(ACCELERATE_SWITCHES, name)),
             Self::Deepspeed => usize::from(!listed(DEEPSPEED_SWITCHES, name)),
+            Self::GaudiSpawn => usize::from(!name.starts_with("use-")),
             Self::Hpurun => usize::from(name == "log-format"),
             Self::Python => usize::from(listed("c m W X", name)),
             Self::Shell => usize::from(listed("o O rcfile init-file", name)),
@@ -82,7 +111,9 @@ impl<'a> Call<'a> {
             "mpirun" | "mpiexec" | "orterun" | "mpiexec.hydra" => (Tool::Mpirun, rest),
             "torchrun" => (Tool::Torchrun, rest),
             "accelerate" if rest.first()?.text == "launch" => (Tool::Accelerate, &rest[1..]),
+            "accelerate-launch" => (Tool::Accelerate, rest),
             "deepspeed" => (Tool::Deepspeed, rest),
+            "gaudi_spawn.py" => (Tool::GaudiSpawn, rest),
             "hpurun" => (Tool::Hpurun, rest),
             "sh" | "bash" | "dash" | "ash" | "zsh" => (Tool::Shell, rest),
             // Intel's examples call Python by this variable.
@@ -93,10 +124,19 @@ impl<'a> Call<'a> {
             _ => return None,
         };
         let call = Self::read(tool, rest);
+        let is_launcher = |script: &Arg| listed("gaudi_spawn.py torchrun deepspeed", script.file_name());
         Some(match call.module() {
             Some("torch.distributed.run") => Self::read(Tool::Torchrun, call.rest),
             Some("torch.distributed.launch") => Self::read(Tool::TorchLaunch, call.rest),
             Some("accelerate.commands.launch") => Self::read(Tool::Accelerate, call.rest),
+            Some("deepspeed.launcher.runner") => Self::read(Tool::Deepspeed, call.rest),
+            // Some launchers are Python scripts.
+            None if tool == Tool::Python
+                && !call.has(&["c"])
+                && call.rest.first().is_some_and(is_launcher) =>
+            {
+                Self::of(call.rest)?
+            }
             _ => call,
         })
     }
@@ -160,39 +200,55 @@ impl<'a> Call<'a> {
         self.value(&["m"]).filter(|_| self.tool == Tool::Python).map(|module| module.text.as_str())
     }
 
-    /// The ranks on each node that mpirun's `--map-by ppr:N:node` asks for.
-    pub fn mapped_per_node(&self) -> Option<u32> {
-        self.value(&["map-by"])?.text.strip_prefix("ppr:")?.split_once(":node")?.0.parse().ok()
+    /// Whether this is Python with no program of the user's.
+    pub fn is_python_utility(&self) -> bool {
+        let is_tool = |module: &str| {
+            listed(TOOL_MODULES, module) || listed(TOOL_MODULES, module.split('.').next().unwrap_or(module))
+        };
+        let has_no_script = || self.rest.first().is_none_or(|script| script.text == "-");
+        self.tool == Tool::Python
+            && (self.has(&["c", "V", "version"]) || self.module().map_or_else(has_no_script, is_tool))
+    }
+
+    /// The number of processes that it is told to start in all.
+    pub fn total(&self) -> Option<&Arg> {
+        self.value(match self.tool {
+            Tool::Srun => &["n", "ntasks"],
+            Tool::Mpirun => &["n", "np", "c"],
+            Tool::Accelerate => &["num-processes"],
+            _ => &[],
+        })
+    }
+
+    /// The number that it is told to start on each node.
+    pub fn per_node(&self) -> Option<Arg> {
+        let names: &[&str] = match self.tool {
+            Tool::Srun => &["ntasks-per-node", "tasks-per-node"],
+            Tool::Mpirun if self.has(&["pernode"]) => return Some(Arg::literal("1")),
+            Tool::Mpirun => &["N", "npernode", "ppn", "perhost"],
+            Tool::Torchrun | Tool::TorchLaunch => &["nproc-per-node", "nproc"],
+            Tool::Deepspeed => &["num-gpus", "num-accelerators"],
+            Tool::GaudiSpawn => &["world-size"],
+            _ => &[],
+        };
+        self.value(names).cloned().or_else(|| {
+            let mapping = self.value(&["map-by"])?;
+            let end = mapping.text.find(":node").filter(|_| mapping.text.starts_with("ppr:"))?;
+            Some(mapping.spliced(&[(0.."ppr:".len(), ""), (end..mapping.text.len(), "")]))
+        })
+    }
+
+    /// The number of nodes that it is told to use.
+    pub fn nodes(&self) -> Option<&Arg> {
+        self.value(match self.tool {
+            Tool::Srun => &["N", "nodes"],
+            Tool::Mpirun => &[],
+            _ => &["nnodes", "num-machines", "num-nodes"],
+        })
     }
 
     /// The script of `sh -c`.
     pub fn inline_script(&self) -> Option<&'a Arg> {
         self.rest.first().filter(|_| self.tool == Tool::Shell && self.has(&["c"]))
     }
-}
-
-/// Skips programs that only start the next one and pass its status on.
-pub fn without_wrappers(mut args: &[Arg]) -> &[Arg] {
-    while let [program, rest @ ..] = args {
-        let (valued, operands) = match program.file_name() {
-            "exec" | "nohup" | "tini" | "dumb-init" => ("", 0),
-            "time" => ("-f -o", 0),
-            "env" => ("-u -C", 0),
-            "nice" => ("-n", 0),
-            "stdbuf" => ("-i -o -e", 0),
-            "timeout" => ("-k -s --kill-after --signal", 1),
-            _ => break,
-        };
-        let mut skipped = 0;
-        while let Some(arg) = rest.get(skipped)
-            && (arg.text.starts_with('-') || program.file_name() == "env" && arg.text.contains('='))
-        {
-            skipped += 1 + usize::from(listed(valued, &arg.text));
-        }
-        match rest.get(skipped + operands..) {
-            Some(inner) if !inner.is_empty() => args = inner,
-            _ => break,
-        }
-    }
-    args
 }

@@ -2,151 +2,98 @@
 
 use std::cell::Cell;
 use std::collections::HashMap;
+use std::rc::Rc;
 
-use crate::syntax::{Arithmetic, Assignment, Part, Span, Word};
+use crate::arg::{Arg, Piece};
+use crate::steps::names_in;
+use crate::syntax::{Arithmetic, Assignment, Part, Word};
 
 /// Once a script's variables have expanded to this many bytes they count as unknown, so that a value which
 /// doubles on every line costs little.
 const EXPANSION_BUDGET: usize = 2 << 20;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Piece {
-    Known(String),
-    /// Shell source whose value is known only at run time.
-    Unknown {
-        /// Such as `${HOME}` or `$(date)`.
-        source: String,
-        /// Whether the result is kept from being split into words.
-        quoted: bool,
-    },
-}
-
-/// One argument after expansion.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Arg {
-    /// The argument, with unknown pieces as they are written.
-    pub text: String,
-    pub pieces: Vec<Piece>,
-    /// The word that it came from, which several arguments can share.
-    pub word: Span,
-}
-
-impl Arg {
-    pub fn literal(text: &str) -> Self {
-        let mut arg = Self::default();
-        arg.push(Piece::Known(text.into()));
-        arg
-    }
-
-    /// An argument of the form `NAME=value`, as a shell assignment.
-    pub fn as_assignment(&self) -> String {
-        let name = self.text.split('=').next().unwrap_or_default();
-        format!("{name}={}", self.after(name.len() + 1).source())
-    }
-
-    /// The text, if all of it is known.
-    pub fn known(&self) -> Option<&str> {
-        self.pieces.iter().all(|piece| matches!(piece, Piece::Known(_))).then_some(&self.text)
-    }
-
-    pub fn count(&self) -> Option<u32> {
-        self.known()?.parse().ok()
-    }
-
-    /// What follows the last `/`.
-    pub fn file_name(&self) -> &str {
-        self.text.rsplit('/').next().unwrap_or_default()
-    }
-
-    /// Shell source that expands to this argument.
-    pub fn source(&self) -> String {
-        if self.pieces.is_empty() {
-            return "''".into();
-        }
-        let written = self.pieces.iter().map(|piece| match piece {
-            Piece::Known(text) => shlex::try_quote(text).unwrap_or_default().into_owned(),
-            Piece::Unknown { source, quoted: true } => format!("\"{source}\""),
-            Piece::Unknown { source, quoted: false } => source.clone(),
-        });
-        written.collect()
-    }
-
-    /// The argument as a script for `eval` or `sh -c`, in which the unknown pieces are still expanded.
-    pub fn as_script(&self) -> String {
-        let (mut script, mut quote, mut escaped) = (String::new(), None, false);
-        for piece in &self.pieces {
-            match piece {
-                Piece::Unknown { source, .. } if quote == Some('\'') => script += &format!("'\"{source}\"'"),
-                Piece::Unknown { source, .. } => script += source,
-                Piece::Known(text) => {
-                    for next in text.chars() {
-                        match (next, quote) {
-                            _ if std::mem::take(&mut escaped) => {}
-                            ('\\', None | Some('"')) => escaped = true,
-                            ('\'' | '"', None) => quote = Some(next),
-                            _ if quote == Some(next) => quote = None,
-                            _ => {}
-                        }
-                    }
-                    script += text;
-                }
-            }
-        }
-        script
-    }
-
-    /// The argument without its first `bytes`, which must be known text.
-    pub(crate) fn after(&self, bytes: usize) -> Self {
-        let mut rest = Self { word: self.word.clone(), ..Self::default() };
-        for (index, piece) in self.pieces.iter().enumerate() {
-            rest.push(match piece {
-                Piece::Known(text) if index == 0 => {
-                    Piece::Known(text.get(bytes..).unwrap_or_default().into())
-                }
-                other => other.clone(),
-            });
-        }
-        rest
-    }
-
-    fn push(&mut self, piece: Piece) {
-        let (Piece::Known(text) | Piece::Unknown { source: text, .. }) = &piece;
-        self.text.push_str(text);
-        match (self.pieces.last_mut(), piece) {
-            (_, Piece::Known(text)) if text.is_empty() => {}
-            (Some(Piece::Known(last)), Piece::Known(text)) => last.push_str(&text),
-            (_, piece) => self.pieces.push(piece),
-        }
-    }
-}
-
 /// The variables at one point of a script. A name that is absent is taken to be unset only where the script
-/// gives a default for it.
+/// gives a default for it, and only until code that cannot be read has run.
 #[derive(Clone, Debug, Default)]
 pub struct Variables {
     /// The elements of each variable: one, unless it is an array. `None` is set but unknown.
     values: HashMap<String, Option<Vec<Arg>>>,
+    /// For each name, the variables with an unknown piece that reads it.
+    readers: HashMap<String, Vec<String>>,
+    /// Those that code which cannot be read is trusted to leave alone.
+    trusted: Rc<Vec<String>>,
+    /// Whether any variable may be set.
+    open: bool,
     spent: Cell<usize>,
 }
 
 impl Variables {
     pub fn set(&mut self, name: &str, text: Option<&str>) {
-        self.values.insert(name.into(), text.map(|text| vec![Arg::literal(text)]));
+        self.store(name, text.map(|text| vec![Arg::literal(text)]));
+    }
+
+    /// Sets a variable that no other script has a reason to change.
+    pub fn set_trusted(&mut self, name: &str, text: &str) {
+        self.set(name, Some(text));
+        Rc::make_mut(&mut self.trusted).push(name.into());
+    }
+
+    /// From here on, a variable that is not set here may be set all the same.
+    pub fn allow_others(&mut self) {
+        self.open = true;
     }
 
     pub fn extend(&mut self, other: &Self) {
+        if other.open {
+            self.forget_all();
+        }
         self.values.extend(other.values.iter().map(|(name, value)| (name.clone(), value.clone())));
     }
 
-    pub(crate) fn only<'n>(&self, names: impl IntoIterator<Item = &'n str>) -> Self {
-        let entry = |name: &str| {
-            self.values.contains_key(name).then(|| (name.to_owned(), self.get(name).map(<[Arg]>::to_vec)))
-        };
-        Self { values: names.into_iter().filter_map(entry).collect(), spent: Cell::default() }
+    /// After code that cannot be read.
+    pub(crate) fn forget_all(&mut self) {
+        *self = Self { open: true, spent: self.spent.clone(), ..self.only([]) };
     }
 
-    pub(crate) fn remove(&mut self, name: &str) {
-        self.values.remove(name);
+    /// These variables, and the trusted ones.
+    pub(crate) fn only<'n>(&'n self, names: impl IntoIterator<Item = &'n str>) -> Self {
+        let mut chosen = Self { trusted: Rc::clone(&self.trusted), open: self.open, ..Self::default() };
+        for name in names.into_iter().chain(self.trusted.iter().map(String::as_str)) {
+            if self.values.contains_key(name) && !chosen.values.contains_key(name) {
+                chosen.insert(name, self.get(name).map(<[Arg]>::to_vec));
+            }
+        }
+        chosen.spent = self.spent.clone();
+        chosen
+    }
+
+    /// Takes over what another set has spent of the budget.
+    pub(crate) fn charge(&mut self, other: &Self) {
+        self.spent.set(self.spent.get().max(other.spent.get()));
+    }
+
+    /// Gives a variable another value, and returns the one before. `None` is unset.
+    pub(crate) fn swap(&mut self, name: &str, value: Option<Option<Vec<Arg>>>) -> Option<Option<Vec<Arg>>> {
+        let before = self.values.remove(name);
+        self.values.extend(value.map(|value| (name.into(), value)));
+        before
+    }
+
+    fn insert(&mut self, name: &str, elements: Option<Vec<Arg>>) {
+        for read in reads(elements.as_deref()) {
+            self.readers.entry(read.into()).or_default().push(name.into());
+        }
+        self.values.insert(name.into(), elements);
+    }
+
+    /// An unknown piece stands for what a variable was when the piece was made, so it does not outlast that value.
+    fn store(&mut self, name: &str, elements: Option<Vec<Arg>>) {
+        self.insert(name, elements);
+        for reader in self.readers.remove(name).unwrap_or_default() {
+            if let Some(value) = self.values.get_mut(&reader) {
+                value.take_if(|elements| reads(Some(elements)).any(|read| read == name));
+            }
+        }
     }
 
     fn get(&self, name: &str) -> Option<&[Arg]> {
@@ -170,7 +117,7 @@ impl Variables {
             vec![value]
         });
         let first = elements.as_ref().map(|elements| elements.first().cloned().unwrap_or_default());
-        self.values.insert(name.clone(), elements);
+        self.store(name, elements);
         first.unwrap_or_else(|| {
             let mut unknown = Arg::default();
             unknown.push(Piece::Unknown { source: format!("${{{name}}}"), quoted: true });
@@ -212,7 +159,9 @@ impl Variables {
                                 args.extend(open.take());
                             }
                             if !field.is_empty() {
-                                open.get_or_insert_with(empty).push(Piece::Known(field.into()));
+                                let arg = open.get_or_insert_with(empty);
+                                arg.push(Piece::Known(field.into()));
+                                arg.is_pattern |= field.contains(['*', '?', '[']);
                             }
                         }
                     }
@@ -233,10 +182,10 @@ impl Variables {
                 Some(number) => vec![Piece::Known(number.to_string())],
                 None => unknown(&script[span.clone()]),
             },
-            Part::Variable { name, default: Some(default), .. } if !self.values.contains_key(name) => {
+            Part::Variable { name, default: Some(default), or_empty, .. } if self.lacks(name, *or_empty) => {
                 default.parts.iter().flat_map(|(part, _)| self.pieces(part, quoted, script)).collect()
             }
-            Part::Variable { name, default, span } => match self.get(name).and_then(<[Arg]>::first) {
+            Part::Variable { name, default, span, .. } => match self.get(name).and_then(<[Arg]>::first) {
                 // A single word that is partly unknown stays a reference: `run-$(date)` is evaluated once.
                 Some(value) if value.known().is_some() || has_several_words(value) => {
                     let requote = |piece: &Piece| match piece {
@@ -248,6 +197,14 @@ impl Variables {
                 _ if default.is_some() => unknown(&script[span.clone()]),
                 _ => unknown(&format!("${{{name}}}")),
             },
+        }
+    }
+
+    fn lacks(&self, name: &str, or_empty: bool) -> bool {
+        match self.values.get(name) {
+            None => !self.open,
+            Some(Some(elements)) => or_empty && elements.first().is_none_or(|first| first.text.is_empty()),
+            Some(None) => false,
         }
     }
 
@@ -273,6 +230,10 @@ impl Variables {
             Arithmetic::Other => None,
         }
     }
+}
+
+fn reads(elements: Option<&[Arg]>) -> impl Iterator<Item = &str> {
+    elements.into_iter().flatten().flat_map(Arg::unknown).flat_map(names_in)
 }
 
 fn has_several_words(value: &Arg) -> bool {

@@ -2,7 +2,7 @@
 
 use std::ops::ControlFlow;
 
-use tree_sitter::{Node, ParseOptions, Parser};
+use tree_sitter::{Node, ParseOptions, Parser, Tree};
 
 use crate::syntax::{Assignment, Command, Join, Kind, Script, Statement, Use};
 use crate::words::{children, word};
@@ -11,6 +11,10 @@ use crate::words::{children, word};
 pub const MAX_BYTES: usize = 128 * 1024;
 /// The deepest nesting of syntax. A chain of `&&` or `|` counts as one level.
 pub const MAX_DEPTH: usize = 100;
+
+/// How often a script is parsed again with the line ends that the grammar missed.
+const MAX_REPAIRS: usize = 3;
+const ASSIGNING: &str = "= := += -= *= /= %= ++ --";
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum ParseError {
@@ -25,24 +29,18 @@ impl Script {
         if text.len() > MAX_BYTES {
             return Err(ParseError::TooLarge);
         }
-        let mut parser = Parser::new();
-        parser.set_language(&tree_sitter_bash::LANGUAGE.into()).expect("the grammar suits this tree-sitter");
-        // Recovering from errors can take quadratic time, so the parser's work is counted.
-        let (mut rounds, mut reached) = (0, 0);
-        let mut progress = |state: &tree_sitter::ParseState| {
-            rounds += 1;
-            reached = state.current_byte_offset();
-            if rounds > 100 + text.len() / 8 { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
-        };
         // The grammar wants a line end after a here-document.
         let input = format!("{text}\n");
-        let simplified = simplified(&input);
-        let tree = parser.parse_with_options(
-            &mut |offset, _| simplified.get(offset..).unwrap_or_default(),
-            None,
-            Some(ParseOptions::new().progress_callback(&mut progress)),
-        );
-        let tree = tree.ok_or(ParseError::Syntax(reached.min(text.len())))?;
+        let mut simplified = simplified(&input);
+        let mut tree = tree_of(&simplified)?;
+        for _ in 0..MAX_REPAIRS {
+            let missed = missed_line_ends(tree.root_node(), &simplified);
+            if missed.is_empty() {
+                break;
+            }
+            missed.into_iter().for_each(|offset| simplified[offset] = b';');
+            tree = tree_of(&simplified)?;
+        }
         let root = tree.root_node();
         if root.has_error() {
             return Err(ParseError::Syntax(first_error(root).min(text.len())));
@@ -55,6 +53,40 @@ impl Script {
         script.text = input;
         Ok(script)
     }
+}
+
+fn tree_of(text: &[u8]) -> Result<Tree, ParseError> {
+    let mut parser = Parser::new();
+    parser.set_language(&tree_sitter_bash::LANGUAGE.into()).expect("the grammar suits this tree-sitter");
+    // Recovering from errors can take quadratic time, so the parser's work is counted.
+    let (mut rounds, mut reached) = (0, 0);
+    let mut progress = |state: &tree_sitter::ParseState| {
+        rounds += 1;
+        reached = state.current_byte_offset();
+        if rounds > 100 + text.len() / 8 { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+    };
+    let tree = parser.parse_with_options(
+        &mut |offset, _| text.get(offset..).unwrap_or_default(),
+        None,
+        Some(ParseOptions::new().progress_callback(&mut progress)),
+    );
+    tree.ok_or(ParseError::Syntax(reached.min(text.len() - 1)))
+}
+
+/// Where the grammar has joined a line to the next, as it does after `A=1 B=2`. Each offset is that of a blank.
+fn missed_line_ends(root: Node, text: &[u8]) -> Vec<usize> {
+    let (mut missed, mut pending) = (Vec::new(), vec![root]);
+    while let Some(node) = pending.pop() {
+        let mut inside = children(node);
+        inside.retain(|child| child.kind() != "comment");
+        for pair in inside.windows(2).filter(|_| node.kind() == "command") {
+            let gap = text.get(pair[0].end_byte()..pair[1].start_byte()).unwrap_or_default();
+            let ends_line = |at: usize| gap[at] == b'\n' && !gap[..at].ends_with(b"\\");
+            missed.extend((0..gap.len()).any(ends_line).then(|| pair[0].end_byte()));
+        }
+        pending.extend(inside);
+    }
+    missed
 }
 
 /// Blanks out what the grammar misreads and what changes no command: `time` before a compound command, a comment
@@ -117,15 +149,19 @@ fn scan<'t>(root: Node<'t>, text: &str, script: &mut Script) -> Result<Vec<Node<
             | "subscript"
             | "arithmetic_expansion"
             | "binary_expression"
+            | "postfix_expression"
+            | "unary_expression"
             | "parenthesized_expression" => {
                 let fallback = node.kind() == "expansion"
                     && inside
                         .iter()
                         .any(|child| matches!(child.kind().trim_start_matches(':'), "-" | "=" | "+"));
+                let assigns =
+                    inside.iter().any(|child| ASSIGNING.split(' ').any(|sign| sign == child.kind()));
                 for name in inside.iter().filter(|child| child.kind() == "variable_name") {
                     let span = name.byte_range();
                     let guarded = fallback || in_test;
-                    script.uses.push(Use { name: text[span.clone()].into(), span, guarded });
+                    script.uses.push(Use { name: text[span.clone()].into(), span, guarded, assigns });
                 }
             }
             _ => {}

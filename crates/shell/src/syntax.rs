@@ -24,6 +24,8 @@ pub struct Use {
     pub span: Span,
     /// Whether the script expects that it may be unset: `${NAME:-default}` and the like, or inside a test.
     pub guarded: bool,
+    /// Whether it may also be set there, as in `${NAME:=default}` or `((NAME++))`.
+    pub assigns: bool,
 }
 
 /// A command of any kind, with its redirections.
@@ -122,6 +124,8 @@ pub enum Part {
         name: String,
         /// The value that is used when it is unset.
         default: Option<Word>,
+        /// Whether that is also used when it is empty.
+        or_empty: bool,
         span: Span,
     },
     /// `${NAME[@]}`.

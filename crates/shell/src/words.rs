@@ -90,12 +90,13 @@ fn variable(node: Node, text: &str) -> Part {
     let source = |node: &Node| &text[node.byte_range()];
     match inside.as_slice() {
         [_, name] | [_, name, _] if name.kind() == "variable_name" => {
-            Part::Variable { name: source(name).into(), default: None, span }
+            Part::Variable { name: source(name).into(), default: None, or_empty: false, span }
         }
         [_, name, operator, default, _]
             if name.kind() == "variable_name" && matches!(operator.kind(), ":-" | "-") =>
         {
-            Part::Variable { name: source(name).into(), default: Some(word(*default, text)), span }
+            let (default, or_empty) = (Some(word(*default, text)), operator.kind() == ":-");
+            Part::Variable { name: source(name).into(), default, or_empty, span }
         }
         [_, subscript, _] => match source(subscript).strip_suffix("[@]") {
             Some(name) => Part::Elements(name.into(), span),

@@ -4,6 +4,7 @@ use std::process::Command;
 
 use hpurun_shell::{Arg, Call, Kind, MAX_BYTES, ParseError, Script, Tool, Variables};
 use proptest::prelude::*;
+use proptest::sample::select;
 use proptest::test_runner::RngSeed;
 
 fn last_args(text: &str) -> Vec<Arg> {
@@ -34,6 +35,10 @@ fn expansion_agrees_with_bash() {
         "f() { local B=$A; }; A=${A:-1}; B=2; show $A $B",
         "N=7; time { show --lr 1 `# it's the rate` \\\n $((10#$N + 1)); } 2>/dev/null",
         "time (show a)",
+        "A=; show ${A:-empty} ${A-unset} x",
+        "cd . && A=1; show $A",
+        "A=1 B=2\nC=3 D=4 # both\nif true; then\n  show $A $D\nfi",
+        ": a\n\\\nshow b",
         "A=; show $A \"$A\" \" $A \" {a} x=1 == -f",
     ] {
         assert_eq!(texts(&last_args(text)), by_bash(text), "{text}");
@@ -56,12 +61,47 @@ fn run_time_values_stay_unknown() {
         "N=1; f() { show $N; }; for N in 2; do [ 1 ]; done",
         "f() { N=2; }; N=1; f; show $N",
         "show {a,b}.pt",
+        "source settings.sh; N=${N:-1}; show $N",
+        "N=1; . ./settings.sh; show $N",
+        "N=1; for i in 1 2; do show $N; done; f() { source x; }; N=2; f; show $N",
+        "N=1; eval \"$(cat settings)\"; show $N",
+        "N=1; export $(xargs <.env); show $N",
+        "N=1; S='N=2'; eval $S; show $N",
+        ": ${N:=2}; show ${N:-1}",
+        "N=1; ((N++)); show $N",
+        "N=1; ((N = 2)); show $N",
+        "N=1; M=$((N += 1)); show $N",
+        "N=1; grep -q a b && N=2; show $N",
+        "P='*.pt'; show $P",
     ] {
         assert_eq!(last_args(text)[1].known(), None, "{text}");
     }
     let args = last_args("OUT=run-$(date); CMD=\"python a.py --out $OUT\"; $CMD \"$1 x\"");
     let source: Vec<_> = args.iter().map(Arg::source).collect();
     assert_eq!(source.join(" "), "python a.py --out ${OUT} \"${1}\"' x'");
+}
+
+#[test]
+fn a_value_does_not_outlast_the_variable_that_it_read() {
+    for text in [
+        "R=$(date); C=\"a $R\"; R=2; show $C",
+        "C=$(date); C=\"$C b\"; show $C",
+        "C=\"a $PWD\"; cd b; show $C",
+    ] {
+        assert_eq!(texts(&last_args(text)), ["show", "${C}"], "{text}");
+    }
+    assert_eq!(texts(&last_args("N=1; source venv/bin/activate; show $N")), ["show", "1"]);
+}
+
+#[test]
+fn a_trace_enters_each_call_of_a_function() {
+    let text =
+        "f() { show $1 ${2:-b} $N; }; g() { f x \"$1\"; }; unused() { show never; }; N=1; f a; N=2 g 'c'";
+    let script = Script::parse(text).unwrap();
+    let shown = script.trace(Variables::default(), &[]).into_iter().filter(|step| step.name() == "show");
+    assert_eq!(Vec::from_iter(shown.flat_map(|step| step.args).map(|arg| arg.text)), by_bash(text));
+    let endless = Script::parse("f() { f; f; f; f; f; f; f; f; f; }; f").unwrap();
+    assert!(endless.trace(Variables::default(), &[]).len() < 100_000);
 }
 
 #[test]
@@ -90,6 +130,13 @@ fn launchers_end_where_their_program_begins() {
             "num-processes",
             "2",
         ),
+        (
+            "uv run --extra x python ../gaudi_spawn.py --use_mpi --world_size 8 a.py -n 2",
+            Tool::GaudiSpawn,
+            "world-size",
+            "8",
+        ),
+        ("shifter --image=x numactl -N 0 deepspeed --num_gpus 2 a.py -n 2", Tool::Deepspeed, "num-gpus", "2"),
         ("timeout -s INT 1h /bin/bash -euo pipefail a.py -n 2", Tool::Shell, "o", "pipefail"),
     ] {
         let args = last_args(text);
@@ -121,6 +168,18 @@ proptest! {
                 prop_assert!(script.text.get(step.statement.span.clone()).is_some());
                 prop_assert!(Call::of(&step.args).is_none_or(|call| call.rest.len() < step.args.len()));
             }
+        }
+    }
+
+    #[test]
+    fn a_value_that_is_called_known_is_the_one_that_bash_finds(lines in prop::collection::vec(select(vec![
+        "A=1", "A=", "B=$A", "B=\"$A $B\"", "A=${A:-2}", "B=${B-3}", ": ${A:=4}", "((A++))", "unset A", "A+=5",
+        "source <(echo A=6)", "eval A=7", "false && A=8", "cd . && B=9", "f() { A=10; }", "f", "(A=11)",
+        "for A in 12; do :; done", "export $(echo B=13)", "A=$(echo 14)",
+    ]), 1..6)) {
+        let text = format!("{}\nshow \"$A\" \"$B\" \"${{A:-a}}\"", lines.join("\n"));
+        for (arg, real) in last_args(&text).iter().zip(by_bash(&text)) {
+            prop_assert!(arg.known().is_none_or(|known| known == real), "{} in {}", arg.text, text);
         }
     }
 

@@ -16,6 +16,9 @@ pub struct Allocation {
     pub pods: u32,
     /// Whether `--cards` has replaced the header's GPUs.
     pub resized: bool,
+    /// Whether the header gives a number of tasks, directly or through its GPUs.
+    pub states_tasks: bool,
+    pub gpus_per_task: Option<u32>,
     cpus_per_task: Option<(u32, usize)>,
 }
 
@@ -105,7 +108,8 @@ impl Allocation {
         let from_gpus = stated
             .and_then(|gpus| Some(gpus.saturating_mul(per_gpu?)))
             .or(stated.and_then(|gpus| gpus.checked_div(per_task?)));
-        let tasks = tasks.or(per_node.map(|per_node| per_node * nodes)).or(from_gpus).unwrap_or(nodes).max(1);
+        let tasks = tasks.or(per_node.map(|per_node| per_node * nodes)).or(from_gpus);
+        let (states_tasks, tasks) = (tasks.is_some(), tasks.unwrap_or(nodes).max(1));
         let gpus = stated
             .or(per_task.map(|gpus| gpus.saturating_mul(tasks)))
             .or(per_gpu.map(|per_gpu| tasks.div_ceil(per_gpu)))
@@ -113,7 +117,10 @@ impl Allocation {
 
         let cards = chosen_cards.unwrap_or(gpus);
         let pods = cards.div_ceil(site.node()?.cards).max(1);
-        let mut allocation = Self { nodes, tasks, cards, pods, resized: cards != gpus, cpus_per_task };
+        let resized = cards != gpus;
+        let gpus_per_task = per_task.filter(|_| !resized);
+        let mut allocation =
+            Self { nodes, tasks, cards, pods, resized, states_tasks, gpus_per_task, cpus_per_task };
         if allocation.resized {
             let was_one_each = tasks == gpus || gpus == 0 && tasks > nodes;
             (allocation.nodes, allocation.tasks) =
@@ -129,13 +136,13 @@ impl Allocation {
             notes.warning("no-cards", line, message, fix);
         } else if pods != nodes {
             let message = format!(
-                "the {gpus} GPUs on {} become {cards} cards on {}; SLURM_NNODES and related variables keep the header's values",
+                "the {gpus} GPUs on {} become {cards} cards on {}; the SLURM_* variables still describe the header's nodes, but LOCAL_RANK and /scratch belong to the real ones",
                 counted(nodes, "node"),
                 counted(pods, "node")
             );
             let fix =
-                "read the local rank from LOCAL_RANK, and update any node count that you pass to the program";
-            notes.note("regrouped", line, message, fix);
+                "check any count of nodes, or of devices per node, that the program gets in another way";
+            notes.warning("regrouped", line, message, fix);
         }
         Ok(allocation)
     }
@@ -196,34 +203,12 @@ impl Allocation {
         self.cards.div_ceil(self.nodes)
     }
 
-    /// What Slurm tells a batch script about its allocation.
-    pub fn variables(&self) -> Vec<(&'static str, String)> {
-        let mut counts = vec![
-            ("SLURM_JOB_NUM_NODES", self.nodes),
-            ("SLURM_NNODES", self.nodes),
-            ("SLURM_NTASKS", self.tasks),
-            ("SLURM_NTASKS_PER_NODE", self.tasks.div_ceil(self.nodes)),
-            ("SLURM_GPUS_ON_NODE", self.cards_per_node()),
-            ("SLURM_PROCID", 0),
-            ("SLURM_LOCALID", 0),
-            ("SLURM_NODEID", 0),
-        ];
-        counts.extend(self.cpus_per_task.map(|(count, _)| ("SLURM_CPUS_PER_TASK", count)));
-        counts.into_iter().map(|(name, count)| (name, count.to_string())).collect()
+    pub fn cpus_per_task(&self) -> u32 {
+        self.cpus_per_task.map_or(1, |(count, _)| count)
     }
 
-    /// Rarer ones, which are set only for a script that reads them.
-    pub fn rare_variables(&self) -> [(&'static str, u32); 7] {
-        let per_node = self.tasks.div_ceil(self.nodes);
-        let cpus = self.cpus_per_task.map_or(1, |(count, _)| count).saturating_mul(per_node);
-        [
-            ("SLURM_NPROCS", self.tasks),
-            ("SLURM_GPUS", self.cards),
-            ("SLURM_GPUS_PER_NODE", self.cards_per_node()),
-            ("SLURM_GPUS_PER_TASK", self.cards / self.tasks),
-            ("SLURM_TASKS_PER_NODE", per_node),
-            ("SLURM_CPUS_ON_NODE", cpus),
-            ("SLURM_JOB_CPUS_PER_NODE", cpus),
-        ]
+    /// A node's GPUs, such as `0,1`.
+    pub fn gpu_list(&self) -> String {
+        Vec::from_iter((0..self.cards_per_node().min(1024)).map(|gpu| gpu.to_string())).join(",")
     }
 }

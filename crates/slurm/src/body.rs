@@ -1,13 +1,14 @@
 //! The converted body of a batch script, and the variables that it needs from the job.
 
 mod analysis;
+mod quoted;
 mod report;
 mod rewrite;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
-use hpurun_job::Job;
-use hpurun_shell::{ParseError, Script, Variables};
+use hpurun_job::{Job, Secret};
+use hpurun_shell::{ParseError, Script, Statement, Variables, listed};
 
 use self::analysis::free_variables;
 use crate::allocation::Allocation;
@@ -15,15 +16,18 @@ use crate::direct::Direct;
 use crate::launch::{Place, Ranks};
 use crate::notes::Notes;
 use crate::script::Context;
+use crate::variables::OF_A_STEP;
+
+/// hpurun, or its mpirun, gives these to each of several ranks.
+const OF_A_RANK: &str = "RANK WORLD_SIZE LOCAL_RANK LOCAL_WORLD_SIZE MASTER_ADDR MASTER_PORT OMPI_COMM_WORLD_RANK \
+    OMPI_COMM_WORLD_SIZE OMPI_COMM_WORLD_LOCAL_RANK OMPI_COMM_WORLD_LOCAL_SIZE SLURM_LAUNCH_NODE_IPADDR";
 
 pub struct Body {
     pub text: String,
     /// Set if the text is only one launch.
     pub direct: Option<Direct>,
-    /// The variables that the text reads and does not set, with a line that reads each.
-    pub free: BTreeMap<String, usize>,
-    /// The first line that stays shell and runs a program.
-    first_kept: Option<usize>,
+    /// The variables that the text reads and does not set.
+    pub free: HashSet<String>,
 }
 
 struct Rewriter<'a, 'n> {
@@ -35,7 +39,16 @@ struct Rewriter<'a, 'n> {
     max_ranks: Option<(u32, usize)>,
     /// The ranks of the launches so far that run in the background.
     in_background: u32,
-    first_kept: Option<usize>,
+    /// Whether hpurun connects the ranks of every launch so far, if there is one.
+    connected: Option<bool>,
+    /// Whether a value now comes from the job's hosts, which only a script can ask for.
+    needs_hosts: bool,
+    /// Whether it runs another file in its own shell.
+    sources: bool,
+    /// The variables from which a number of ranks is computed.
+    in_counts: HashSet<String>,
+    /// The variables that the ranks' quoted scripts read and do not set: where, and whether they may be unset.
+    read_by_ranks: BTreeMap<String, (usize, bool)>,
 }
 
 /// The command that holds a script in quotes. The body itself has no line.
@@ -83,12 +96,17 @@ impl Body {
             notes,
             max_ranks: None,
             in_background: 0,
-            first_kept: None,
+            connected: None,
+            needs_hosts: false,
+            sources: false,
+            in_counts: HashSet::new(),
+            read_by_ranks: BTreeMap::new(),
         };
         let place = Place {
             allocation,
             variables: Variables::default(),
             copies: Ranks::Single,
+            srun: None,
             visible: None,
             repeated: false,
             background: false,
@@ -96,7 +114,7 @@ impl Body {
         let (converted, direct) =
             rewriter.rewrite(&script, &Outer { line: None, depth: 0, tolerated: false, place });
         rewriter.check_use_of_cards();
-        let first_kept = rewriter.first_kept;
+        let Rewriter { sources, in_counts, mut read_by_ranks, .. } = rewriter;
 
         let Ok(result) = Script::parse(&converted) else {
             let fix = "write each launch as a simple command on its own lines";
@@ -106,30 +124,50 @@ impl Body {
         let first_use = |name: &str| {
             script.uses.iter().find(|used| used.name == name).map_or(1, |used| line_at(used.span.start))
         };
-        let free =
-            free_variables(&result).into_keys().map(|name| (name.to_owned(), first_use(name))).collect();
-        let body = Self { text: converted, direct, free, first_kept };
-        for (name, guarded) in free_variables(&result) {
-            if !guarded && !context.provides(name, allocation, job) {
-                let fix = if name.starts_with(char::is_numeric) {
-                    "pass the script's arguments after --".into()
-                } else {
-                    format!("pass --env {name}=VALUE, or set it in the script")
-                };
-                let message = format!("${name} is not set in the job");
-                notes.warning("unset-variable", body.free[name], message, fix);
+        let set: HashSet<_> = script.all_statements().flat_map(Statement::defines).collect();
+        read_by_ranks.retain(|name, _| {
+            !set.contains(name.as_str()) && !listed(OF_A_STEP, name) && !listed(OF_A_RANK, name)
+        });
+        let mut free = read_by_ranks;
+        free.extend(
+            free_variables(&result)
+                .into_iter()
+                .map(|(name, guarded)| (name.into(), (first_use(name), guarded))),
+        );
+        let has_whole_secret = context.secrets(job).any(|secret| matches!(secret, Secret::Whole(_)));
+        for (name, &(line, guarded)) in
+            free.iter().filter(|(name, _)| !context.provides(name, allocation, job))
+        {
+            let fix = match name {
+                _ if guarded => continue,
+                _ if name.starts_with(char::is_numeric) => "pass the script's arguments after --".into(),
+                _ => format!("pass --env {name}=VALUE, or set it in the script"),
+            };
+            if in_counts.contains(name) && !sources && !has_whole_secret {
+                notes.error(
+                    "unset-variable",
+                    line,
+                    format!("${name} is not set in the job, and the number of ranks needs it"),
+                    fix,
+                );
+            } else {
+                notes.warning("unset-variable", line, format!("${name} is not set in the job"), fix);
             }
         }
-        Some(body)
-    }
-
-    /// Says where the parts that stay shell will run.
-    pub fn explain_script(&self, allocation: &Allocation, notes: &mut Notes) {
-        if let Some(line) = self.first_kept.filter(|_| allocation.pods > 1) {
-            let message = "this command, like all except the launch commands, runs on the MPIJob's launcher, which has no cards and a separate /scratch";
-            let fix =
-                "put `srun` before commands that must run on the workers, and keep shared files on a volume";
-            notes.note("on-launcher", line, message, fix);
+        let mut told = HashSet::new();
+        for used in script.uses.iter().filter(|used| used.guarded && told.insert(&used.name)) {
+            let name = &used.name;
+            if context.submission.shell_variables.contains(name) && !context.provides(name, allocation, job) {
+                let message =
+                    format!("sbatch would pass ${name} on from this shell, but the job does not get it");
+                notes.warning(
+                    "unset-variable",
+                    line_at(used.span.start),
+                    message,
+                    format!("pass --env {name}"),
+                );
+            }
         }
+        Some(Self { text: converted, direct, free: free.into_keys().collect() })
     }
 }

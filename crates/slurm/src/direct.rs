@@ -1,20 +1,22 @@
 //! A body that is only one launch needs no script: its exports become the job's variables and its `cd` the
 //! working folder.
 
-use hpurun_core::secrets;
+use hpurun_core::{secrets, variables};
 use hpurun_job::{Job, Task};
 use hpurun_shell::{Arg, Call, Join, Kind, Script, Statement, Step};
 
 use crate::allocation::Allocation;
 use crate::body::Body;
 use crate::edits::Edits;
-use crate::launch::{Launch, Ranks};
+use crate::launch::Launch;
 use crate::script::Context;
 use crate::settings;
 
 #[derive(Default)]
 pub struct Direct {
     variables: Vec<(String, String)>,
+    /// Assignments without `export`, which reach the program only if the job has the variable already.
+    assigned: Vec<String>,
     folders: Vec<String>,
     command: Vec<String>,
 }
@@ -50,6 +52,7 @@ pub fn find(
             [] if step.assigned.iter().all(|(name, _)| !name.ends_with("PATH")) => {
                 let was_exported = |name: &str| direct.variables.iter().any(|(exported, _)| exported == name);
                 step.assigned.iter().all(|(name, _)| !was_exported(name)).then_some(())?;
+                direct.assigned.extend(step.assigned.iter().map(|(name, _)| name.to_string()));
             }
             ["set", options @ ..]
                 if options.iter().all(|option| {
@@ -62,7 +65,11 @@ pub fn find(
     // A manifest never contains shell code.
     let inline = launch.prefix.iter().any(|word| word == "-c")
         || Call::of(&launch.rest).is_some_and(|call| call.inline_script().is_some());
-    if steps.next().is_some() || matches!(launch.ranks, Ranks::Expression(_)) || inline {
+    let (options, replaces) = (launch.options(allocation), launch.replaces());
+    if steps.next().is_some()
+        || options.iter().chain([&replaces]).any(|word| word.contains(['$', '`']))
+        || inline
+    {
         return None;
     }
     direct.export(launching)?;
@@ -71,7 +78,8 @@ pub fn find(
         direct.variables.push((name.into(), value.into()));
     }
     direct.command.push("run".into());
-    direct.command.extend(launch.rank_option(allocation));
+    direct.command.extend(options);
+    direct.variables.push((variables::REPLACES.into(), replaces));
     direct.command.extend(launch.prefix);
     direct
         .command
@@ -106,12 +114,15 @@ pub fn fill(body: &Body, context: &Context, job: &mut Job) -> bool {
     else {
         return false;
     };
+    let is_exported = |name: &String| job.env.contains_key(name) || name.starts_with("SLURM");
+    if direct.assigned.iter().any(is_exported) {
+        return false;
+    }
     job.task = Task::Hpurun(direct.command.clone());
     job.env.extend(context.variables.iter().map(|(name, value)| (name.to_string(), value.clone())));
-    job.env
-        .extend(direct.variables.iter().filter(|(name, _)| !crate::slurm_only::is_per_rank(name)).cloned());
+    job.env.extend(direct.variables.iter().cloned());
     for folder in &direct.folders {
-        job.working_dir = Some(settings::resolve(job.folder(context.site), folder));
+        job.working_dir = Some(settings::change_folder(job.folder(context.site), folder));
     }
     true
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use hpurun_shell::Span;
+use hpurun_shell::{Arg, Span};
 
 /// The changes to one script, by where they begin. None lies inside another.
 #[derive(Default)]
@@ -27,6 +27,12 @@ impl Edits {
 
     pub fn added(&self) -> String {
         self.0.values().flat_map(|(_, text)| [text, " "]).collect()
+    }
+
+    /// The argument whose text was edited, if there are any edits.
+    pub fn applied_to(&self, arg: &Arg) -> Option<Arg> {
+        let edits = Vec::from_iter(self.0.iter().map(|(start, (end, text))| (*start..*end, text.as_str())));
+        (!edits.is_empty()).then(|| arg.spliced(&edits))
     }
 
     pub fn apply(&self, text: &str) -> String {

@@ -15,9 +15,10 @@ mod script;
 mod settings;
 mod slurm_only;
 mod values;
+mod variables;
 
 use hpurun_core::{Error, Finding, Result, Severity};
-use hpurun_job::{Job, Script, Site, Task, name_from};
+use hpurun_job::{Job, Script, Secret, Site, Task, name_from};
 use sha2::{Digest, Sha256};
 
 use allocation::Allocation;
@@ -40,6 +41,11 @@ pub struct Submission<'a> {
     pub time: Option<std::time::Duration>,
     pub arguments: &'a [String],
     pub variables: &'a [(String, String)],
+    pub secrets: &'a [Secret],
+    /// The names of the submitting shell's variables, which sbatch would pass on.
+    pub shell_variables: &'a [String],
+    /// Whether the job gets Python packages of its own, in the place of the script's environment.
+    pub has_requirements: bool,
 }
 
 #[derive(Debug)]
@@ -73,6 +79,7 @@ pub fn convert(text: &str, submission: &Submission, site: &Site) -> Result<Conve
     for (name, value) in [("chdir", submission.chdir.map(String::from)), ("time", minutes)] {
         header.directives.extend(value.map(|value| header::Directive { name, value, line: 1 }));
     }
+    let stated = header.directives.clone();
     settings::map_through_profile(&mut header, &mut site, &mut notes);
     let allocation = Allocation::read(&mut header, submission.cards, &site, &mut notes)?;
 
@@ -86,10 +93,11 @@ pub fn convert(text: &str, submission: &Submission, site: &Site) -> Result<Conve
     let settings = settings::apply(&mut header, slurm_name, &allocation, &mut job, &mut site, &mut notes);
     settings::report_unused(&header, &mut notes);
 
-    let mut variables = allocation.variables();
+    let mut variables = variables::of_job(&stated, &allocation);
     let folder = submission.folder.unwrap_or(&site.storage.home);
     variables.extend([("SLURM_JOB_NAME", slurm_name.to_owned()), ("SLURM_SUBMIT_DIR", folder.to_owned())]);
     job.env.extend(submission.variables.iter().cloned());
+    variables.retain(|(name, _)| !job.env.contains_key(*name));
     let context =
         script::Context { submission, site: &site, settings, variables, options: header.shell_options };
     if let Some(body) = Body::convert(&text, &context, &allocation, &job, &mut notes)
@@ -99,7 +107,6 @@ pub fn convert(text: &str, submission: &Submission, site: &Site) -> Result<Conve
         // Named by its content, so that converting again never changes a job that is still waiting.
         let path = format!("{}-{}.sh", job.name, hex::encode(&Sha256::digest(&text)[..4]));
         job.task = Task::Script(Script { path, text });
-        body.explain_script(&allocation, &mut notes);
     }
     let runs_script = matches!(job.task, Task::Script(_));
     tracing::debug!(cards = job.cards, tasks = allocation.tasks, runs_script, "converted {file}");

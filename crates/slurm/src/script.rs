@@ -1,5 +1,6 @@
 //! The script that a converted body runs in, and the variables that it finds there.
 
+use hpurun_core::variables::{OUT, REPLACES};
 use hpurun_job::{Job, Secret, Site};
 use hpurun_shell::{Arg, Variables};
 
@@ -12,17 +13,12 @@ const SUPERVISOR: &str = include_str!("shell/supervisor.sh");
 const HOSTS: &str = include_str!("shell/hosts.sh");
 /// Set by bash, the image or the script's own first lines.
 const ALWAYS_SET: &str = "0 PATH PWD OLDPWD RANDOM SECONDS HOSTNAME PYTHONPATH LD_LIBRARY_PATH PIPESTATUS LINENO IFS UID PPID \
-    OPTARG OPTIND REPLY HOME USER SLURM_JOB_ID";
-/// Open MPI takes the first two as signs of a real Slurm, so none of these is exported.
-const UNEXPORTED: [(&str, &str); 7] = [
-    ("SLURM_JOBID", "$SLURM_JOB_ID"),
-    ("SLURM_NODELIST", "$(job_hosts | paste -sd,)"),
-    ("SLURM_JOB_NODELIST", "$(job_hosts | paste -sd,)"),
-    ("SLURM_LAUNCH_NODE_IPADDR", "$(first_host)"),
-    ("SLURMD_NODENAME", "$(first_host | sed \"s/^127.0.0.1$/$HOSTNAME/\")"),
-    ("SLURM_TMPDIR", "/scratch"),
-    ("TMPDIR", "${TMPDIR:-/scratch}"),
-];
+    OPTARG OPTIND REPLY HOME USER SLURM_JOB_ID SLURM_JOBID SLURM_NODELIST SLURM_JOB_NODELIST SLURMD_NODENAME";
+/// These are set only for a script that reads them. Slurm sets the first for tasks alone.
+const UNEXPORTED: [(&str, &str); 2] =
+    [("SLURM_LAUNCH_NODE_IPADDR", "$(first_host)"), ("TMPDIR", "${TMPDIR:-/scratch}")];
+const AT_RUN_TIME: &str = r#"export SLURM_JOBID=$SLURM_JOB_ID SLURM_JOB_NODELIST=$(job_hosts | paste -sd,)
+export SLURM_NODELIST=$SLURM_JOB_NODELIST SLURMD_NODENAME=$(first_host | sed "s/^127.0.0.1$/$HOSTNAME/")"#;
 
 /// All that a body is converted with, apart from its allocation.
 pub struct Context<'a> {
@@ -37,17 +33,15 @@ pub struct Context<'a> {
 impl Context<'_> {
     /// Those that are set only for a script that reads them.
     fn on_demand(&self, allocation: &Allocation) -> Vec<(&'static str, String)> {
-        let mut variables: Vec<_> =
-            allocation.rare_variables().map(|(name, count)| (name, count.to_string())).into();
-        let gpus =
-            Vec::from_iter((0..allocation.cards_per_node().min(1024)).map(|gpu| gpu.to_string())).join(",");
-        variables.extend([
-            ("CUDA_VISIBLE_DEVICES", gpus.clone()),
-            ("SLURM_JOB_GPUS", gpus),
+        vec![
+            ("CUDA_VISIBLE_DEVICES", allocation.gpu_list()),
             ("HOME", self.site.storage.home.clone()),
             ("USER", self.site.user.clone().unwrap_or_default()),
-        ]);
-        variables
+        ]
+    }
+
+    pub fn secrets<'j>(&'j self, job: &'j Job) -> impl Iterator<Item = &'j Secret> {
+        job.secrets.iter().chain(self.submission.secrets)
     }
 
     pub fn known_variables(&self, allocation: &Allocation, job: &Job) -> Variables {
@@ -55,13 +49,18 @@ impl Context<'_> {
         // These have values, so `${NAME:-default}` is not the default.
         set_at_run_time().for_each(|name| known.set(name, None));
         self.array_variables().iter().for_each(|(name, _)| known.set(name, None));
-        for (name, value) in self.variables.iter().chain(&self.on_demand(allocation)) {
-            known.set(name, Some(value));
-        }
+        self.on_demand(allocation).iter().for_each(|(name, value)| known.set(name, Some(value)));
+        self.variables.iter().for_each(|(name, value)| known.set_trusted(name, value));
         job.env.iter().for_each(|(name, value)| known.set(name, Some(value)));
-        (1..)
-            .zip(self.submission.arguments)
-            .for_each(|(number, value): (u32, _)| known.set(&number.to_string(), Some(value)));
+        for (number, value) in (1..=9).zip(self.submission.arguments) {
+            known.set_trusted(&u32::to_string(&number), value);
+        }
+        for secret in self.secrets(job) {
+            match secret {
+                Secret::Key { variable, .. } => known.set(variable, None),
+                Secret::Whole(_) => known.allow_others(),
+            }
+        }
         known
     }
 
@@ -72,7 +71,7 @@ impl Context<'_> {
         slurm.map(|(name, _)| name).chain(set_at_run_time()).any(|provided| provided == name)
             || name.starts_with("BASH")
             || job.env.contains_key(name)
-            || job.secrets.iter().any(is_secret)
+            || self.secrets(job).any(is_secret)
             || name.parse().is_ok_and(|number: usize| number <= self.submission.arguments.len())
     }
 
@@ -111,21 +110,15 @@ pub fn write(body: &Body, context: &Context, allocation: &Allocation) -> String 
         Some(signal) if signal.to_script => format!("kill -{} $script", signal.name),
         Some(signal) => format!("kill -{} $(running)", signal.name),
     };
-    let mut lines = vec![SUPERVISOR.replace("@STOP@", &stop).replace("@OUT@", hpurun_core::variables::OUT)];
-    let reads = |name: &str| body.free.contains_key(name);
-    let unexported: Vec<_> = UNEXPORTED
-        .iter()
-        .filter(|(name, _)| reads(name))
-        .map(|(name, value)| format!("{name}={value}"))
-        .collect();
-    let needs_hosts = |text: &String| text.contains("job_hosts") || text.contains("first_host");
-    if unexported.iter().chain([&body.text]).any(needs_hosts) {
-        lines.push(HOSTS.into());
-    }
+    let supervisor =
+        SUPERVISOR.replace("@STOP@", &stop).replace("@OUT@", OUT).replace("@REPLACES@", REPLACES);
+    let mut lines = vec![supervisor, HOSTS.into()];
+    let reads = |name: &str| body.free.contains(name);
     lines.push("# Slurm's variables. The job's number comes from its UID.".into());
     lines.push("export SLURM_JOB_ID=$((16#$(printf %.7s \"${JOB_UID:-1}\")))".into());
     lines.extend(context.array_variables().iter().map(|(name, source)| format!("export {name}={source}")));
     lines.extend(context.variables.iter().map(|(name, value)| format!("export {name}={}", quoted(value))));
+    lines.push(AT_RUN_TIME.into());
     for (name, value) in context.on_demand(allocation).into_iter().filter(|(name, _)| {
         reads(name)
             || *name == "HOME" && body.text.lines().any(|line| line.contains('~') && !line.starts_with('#'))
@@ -133,7 +126,9 @@ pub fn write(body: &Body, context: &Context, allocation: &Allocation) -> String 
         let export = if ["HOME", "USER"].contains(&name) { "export " } else { "" };
         lines.push(format!("{export}{name}={}", quoted(&value)));
     }
-    lines.extend(unexported);
+    lines.extend(
+        UNEXPORTED.iter().filter(|(name, _)| reads(name)).map(|(name, value)| format!("{name}={value}")),
+    );
     lines.extend(context.options.iter().map(|option| format!("set {option}")));
     if !context.submission.arguments.is_empty() {
         let words: Vec<_> = context.submission.arguments.iter().map(|word| quoted(word)).collect();

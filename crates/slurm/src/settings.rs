@@ -118,9 +118,10 @@ pub fn apply(
     match header.take_last(&["requeue", "no-requeue"]) {
         Some(Directive { name: "requeue", line, .. }) => {
             job.retries = RETRIES_FOR_REQUEUE;
-            let message =
-                format!("the job is retried up to {RETRIES_FOR_REQUEUE} times, after a failure of any kind");
-            notes.note("translated", line, message, "pass --retries to change the number");
+            let message = format!(
+                "the job is retried up to {RETRIES_FOR_REQUEUE} times after a failure of any kind, not only after a node's failure or preemption"
+            );
+            notes.warning("not-translated", line, message, "pass --retries to change the number");
         }
         Some(_) => job.retries = 0,
         None => {}
@@ -137,12 +138,24 @@ pub fn apply(
     settings
 }
 
-/// `path` as seen from `base`, without `.` and `..`.
-pub fn resolve(base: &str, path: &str) -> String {
+/// `path` as the system finds it from `base`: `..` leads out of the folder that a link points to.
+fn resolve(base: &str, path: &str) -> String {
+    follow(base, path, |folder| folder.canonicalize().ok().filter(|_| folder.is_symlink()))
+}
+
+/// Where the shell's `cd` leads, for which `..` only removes the name before it.
+pub fn change_folder(base: &str, path: &str) -> String {
+    follow(base, path, |_| None)
+}
+
+fn follow(base: &str, path: &str, target: impl Fn(&Path) -> Option<PathBuf>) -> String {
     let mut resolved = PathBuf::new();
     for part in Path::new(base).join(path).components() {
         match part {
-            Component::ParentDir => drop(resolved.pop()),
+            Component::ParentDir => {
+                resolved = target(&resolved).unwrap_or(resolved);
+                resolved.pop();
+            }
             _ => resolved.push(part),
         }
     }

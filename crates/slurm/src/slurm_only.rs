@@ -2,19 +2,24 @@
 
 use std::collections::{HashMap, HashSet};
 
-use hpurun_shell::{Call, Script, Span, Step, Tool, in_spans, names_in};
+use hpurun_shell::{Arg, Call, Script, Span, Step, Tool, activates_environment, in_spans, listed, names_in};
 
 use crate::allocation::Allocation;
 
 /// hpurun gives each rank these.
-const RENDEZVOUS: [&str; 7] =
-    ["MASTER_ADDR", "MASTER_PORT", "WORLD_SIZE", "RANK", "LOCAL_RANK", "NODE_RANK", "GLOO_SOCKET_IFNAME"];
+const RENDEZVOUS: [&str; 6] = ["MASTER_ADDR", "MASTER_PORT", "WORLD_SIZE", "RANK", "LOCAL_RANK", "NODE_RANK"];
+/// The starts of the names of modules that bring no Python. The last ones are commands of `ml`.
+const SYSTEM_MODULES: &str =
+    "cuda cudnn nccl nvhpc rocm gcc cmake openmpi mpi ucx slurm stdenv purge list reset";
 const SLURM_COMMANDS: [&str; 9] =
     ["scontrol", "squeue", "sinfo", "sacct", "sstat", "seff", "scancel", "sbatch", "sbcast"];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Reason {
+    /// It may choose the Python and its packages.
     Environment,
+    /// It chooses system software, or only looks at environments.
+    System,
     Nvidia,
     /// It fails without a terminal.
     Terminal,
@@ -27,28 +32,35 @@ pub fn reason(step: &Step) -> Option<Reason> {
     let launched = Call::of(&step.args).filter(|call| call.tool == Tool::Srun).map(|call| call.rest);
     let args = launched.unwrap_or(step.program());
     let (name, first) = (args.first()?.file_name(), args.get(1).map_or("", |arg| arg.text.as_str()));
-    let activates = ["activate", "conda.sh", "mamba.sh", ".bashrc", ".bash_profile", ".profile"]
-        .contains(&first.rsplit('/').next()?)
-        || ["/etc/profile", "lmod/", "/init/", "setup-env.sh"].iter().any(|part| first.contains(part));
+    let is_system = |module: &Arg| {
+        let name = module.text.to_lowercase();
+        name.starts_with('-') || SYSTEM_MODULES.split(' ').any(|start| name.starts_with(start))
+    };
     match name {
-        "module" | "ml" | "workon" | "deactivate" | "virtualenv" => Some(Reason::Environment),
+        "module" | "ml" => {
+            let verb = usize::from(name == "module" || listed("load add", first));
+            let loads = verb == 0 || listed("load add restore swap switch", first);
+            let only_system = args.iter().skip(1 + verb).all(is_system) && first != "restore";
+            Some(if loads && !only_system { Reason::Environment } else { Reason::System })
+        }
+        "deactivate" => Some(Reason::System),
+        "workon" | "virtualenv" => Some(Reason::Environment),
         "conda" | "mamba" | "micromamba" | "spack" | "pyenv" | "uv" | "poetry" | "pixi" if first != "run" => {
-            Some(Reason::Environment)
+            let looks = listed("deactivate info init list --version", first)
+                || args.iter().any(|arg| arg.text == "list");
+            Some(if looks { Reason::System } else { Reason::Environment })
         }
-        "source" | "." if activates => Some(Reason::Environment),
-        "eval"
-            if ["conda", "mamba", "spack", "pyenv"]
-                .iter()
-                .any(|tool| first.starts_with("$(") && first.contains(tool)) =>
-        {
-            Some(Reason::Environment)
-        }
+        _ if activates_environment(name, first) => Some(Reason::Environment),
         "clear" => Some(Reason::Terminal),
         "nvidia-smi" | "nvcc" | "dcgmi" => Some(Reason::Nvidia),
         "scancel" | "sbatch" | "sbcast" => Some(Reason::Control),
         "scontrol" if first != "show" => Some(Reason::Control),
         _ => SLURM_COMMANDS.contains(&name).then_some(Reason::Query),
     }
+}
+
+pub fn lists_hosts(step: &Step) -> bool {
+    step.name() == "scontrol" && step.args.iter().any(|arg| arg.text.starts_with("hostname"))
 }
 
 pub fn mentions_slurm(script: &str) -> bool {
@@ -68,21 +80,28 @@ pub fn count(command: &str, allocation: &Allocation) -> Option<u32> {
 
 /// The steps that only compute or print the rendezvous address, by index.
 ///
+/// Unless `connected` says that hpurun connects the ranks of every launch, a program needs the script's own address.
 /// `replaced` are the spans that are rewritten anyway, in order, and `added` is other text that reads variables.
 /// An assignment stays if anything that stays reads it.
 pub fn rendezvous(
     script: &Script,
     steps: &[Step],
     for_gaudi: bool,
+    connected: bool,
     replaced: &[Span],
     added: &str,
 ) -> Vec<usize> {
     let provided = |name: &str| {
-        RENDEZVOUS.contains(&name)
+        connected && RENDEZVOUS.contains(&name)
+            || name == "GLOO_SOCKET_IFNAME"
             || for_gaudi && (name.starts_with("NCCL_") || name.starts_with("TORCH_NCCL_"))
     };
     let mut tainted: HashSet<&str> =
         HashSet::from(["SLURM_JOB_NODELIST", "SLURM_NODELIST", "SLURM_LAUNCH_NODE_IPADDR"]);
+    let declarations = steps.iter().filter(|step| step.command.declares);
+    let mut exported: HashSet<&str> =
+        declarations.flat_map(|step| &step.args).map(|arg| arg.text.as_str()).collect();
+    exported.retain(|name| !provided(name));
     let mut candidates: Vec<usize> = Vec::new();
     let mut setters: HashMap<&str, Vec<usize>> = HashMap::new();
     for (index, step) in steps.iter().enumerate().filter(|(_, step)| !step.context.substituted) {
@@ -102,7 +121,8 @@ pub fn rendezvous(
             .iter()
             .any(|launcher| text.contains(launcher));
         // The program may read an exported variable, unless it is one that hpurun sets.
-        let private = !step.command.declares || step.name() == "local" || holds_launcher;
+        let is_plain = !step.command.declares && names.iter().all(|name| !exported.contains(name));
+        let private = is_plain || step.name() == "local" || holds_launcher;
         if names.is_empty() {
             if reads_tainted && matches!(step.name(), "echo" | "printf") && *span == step.command.span {
                 candidates.push(index);
@@ -137,9 +157,4 @@ pub fn rendezvous(
     }
     candidates.retain(|index| !kept.contains(index));
     candidates
-}
-
-/// Whether a variable would mislead hpurun or its ranks if the job had it.
-pub fn is_per_rank(name: &str) -> bool {
-    ["MASTER_ADDR", "WORLD_SIZE", "RANK", "LOCAL_RANK"].contains(&name)
 }

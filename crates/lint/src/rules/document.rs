@@ -9,6 +9,7 @@ rules! {
     DUPLICATE: Error "duplicate-key" "A key appears twice, so one value is ignored";
     KIND: Error "unknown-kind" "`apiVersion` or `kind` is missing or misspelled, or the file contains no object";
     NOT_CHECKED: Note "not-checked" "The object is not a Pod, a Job or a `v2beta1` MPIJob";
+    OLD_MPIJOB: Warning "old-mpijob" "An MPIJob has an `apiVersion` from before `v2beta1`, and is not checked";
     UNKNOWN_RULE: Warning "unknown-rule" "A `# hpurun: allow` comment names an unknown rule";
 }
 
@@ -92,9 +93,17 @@ fn paste_mistake(line: &str) -> Option<&'static str> {
 fn kind(node: &Node, report: &mut Report) -> Option<Kind> {
     let (written, version) = (node.text_at("kind"), node.text_at("apiVersion"));
     let meant = nearest(written, KINDS.map(|(_, name, _)| name));
-    // Other projects have kinds of these names in groups of their own, and earlier MPIJobs have other fields.
-    let foreign = version.contains('.') && !version.starts_with("kubeflow.org/")
-        || ["kubeflow.org/v1", "kubeflow.org/v1alpha1", "kubeflow.org/v1alpha2"].contains(&version);
+    let is_old = ["kubeflow.org/v1", "kubeflow.org/v1alpha1", "kubeflow.org/v1alpha2"].contains(&version);
+    if is_old && written == "MPIJob" {
+        let message = format!(
+            "the MPI Operator's current releases, and Voyager's examples, do not use `{version}`, so this MPIJob is not checked"
+        );
+        let fix = "write `apiVersion: kubeflow.org/v2beta1`, move `cleanPodPolicy` and `backoffLimit` under `spec.runPolicy`, and let the workers run sshd";
+        report.add(OLD_MPIJOB, node.line_at("apiVersion"), message, fix);
+        return None;
+    }
+    // Other projects have kinds of these names in groups of their own.
+    let foreign = version.contains('.') && !version.starts_with("kubeflow.org/") || is_old;
     let other =
         written.ends_with("Job") && !KINDS.iter().any(|(_, name, _)| name.eq_ignore_ascii_case(written));
     match KINDS.into_iter().find(|(_, name, _)| Some(*name) == meant && !foreign && !other) {

@@ -1,19 +1,20 @@
 //! Follows a failure of the training through the rest of the script, to see whether the job fails with it.
 
-use hpurun_shell::{Join, Kind, Script, Statement, Step};
+use hpurun_shell::{Context, Join, Kind, Script, Statement, Step};
 
 use crate::activity::Activity;
+use crate::command::Command;
 use crate::report::{Report, rules};
-use crate::workload::{Command, Role, Workload};
+use crate::workload::{Role, Workload};
 
 rules! {
     LOST: Error "lost-exit-status" "The job reports success after its training has failed";
 }
 
 /// Commands that clean up or wait, and so cannot be the job's purpose.
-const CLEANUP_COMMANDS: [&str; 20] = [
+const CLEANUP_COMMANDS: [&str; 21] = [
     "", "echo", "printf", "sleep", "tail", "cat", "ls", "date", "cp", "mv", "rm", "rsync", "tar", "chmod",
-    "chown", "tee", "true", "exit", "wait", "hl-smi",
+    "chown", "tee", "true", "exit", "return", "wait", "hl-smi",
 ];
 /// Following one failure takes a pass over the script, so a script of many trainings is sampled from its end.
 const MAX_FOLLOWED: usize = 20;
@@ -41,48 +42,49 @@ pub fn check(workload: &Workload, report: &mut Report) {
     for container in
         workload.pods.iter().filter(|pod| pod.role != Role::Worker).flat_map(|pod| &pod.containers)
     {
-        let Some(program) = container.program else { continue };
-        let Ok(script) = &program.script else { continue };
-        let followed = main_commands(&container.commands).into_iter().rev().take(MAX_FOLLOWED);
-        let losses: Vec<_> = followed
-            .map(|work| match follow(&script.statements, &work.step) {
-                Outcome::Replaced(by, cause) if !is_checked(script, &work.step) => Some((work, by, cause)),
-                _ => None,
-            })
-            .collect();
-        // Beside a training whose failure counts, `|| true` marks a step as optional.
-        let one_counts = losses.iter().any(Option::is_none);
-        let lost = losses
-            .into_iter()
-            .flatten()
-            .find(|(.., cause)| !(one_counts && matches!(cause, Cause::Fallback)));
-        let Some((work, by, cause)) = lost else { continue };
-        let name = program.text[by.span.start..].split([' ', '\n', ';']).next().unwrap_or_default();
-        let (how, fix) = match cause {
-            Cause::Later => (
-                format!("`{name}` runs later and sets the exit code"),
-                "start the script with `set -e`, or make the training the last command",
-            ),
-            Cause::Pipe => (
-                format!("a pipeline returns the exit code of its last command, `{name}`"),
-                "run the script with bash, and start it with `set -eo pipefail`",
-            ),
-            Cause::Fallback => (
-                format!("`|| {name}` turns a failure into success"),
-                "remove it, or write `|| { ...; exit 1; }`",
-            ),
-            Cause::Background => (
-                "it runs in the background and its exit code is never checked".into(),
-                "remove the `&`, or end with `wait $!`",
-            ),
-        };
-        let message = format!(
-            "the job reports success even if `{}` on line {} fails: {how}",
-            work.step.name(),
-            work.line
-        );
-        report.add(LOST, program.line(by.span.start), message, fix);
+        check_script(&container.program.map(Command::of).unwrap_or_default(), report);
     }
+}
+
+fn check_script(commands: &[Command], report: &mut Report) {
+    let Some(program) = commands.first().map(|command| command.program) else { return };
+    let Ok(script) = &program.script else { return };
+    let followed: Vec<_> = main_commands(commands).into_iter().rev().take(MAX_FOLLOWED).collect();
+    let losses: Vec<_> = (followed.iter().copied())
+        .map(|work| match follow_calls(script, &work.step) {
+            Outcome::Replaced(by, cause) if !is_checked(script, &work.step) => Some((work, by, cause)),
+            _ => None,
+        })
+        .collect();
+    // Beside a training whose failure counts, `|| true` marks a step as optional.
+    let one_counts = losses.iter().any(Option::is_none);
+    let lost =
+        losses.into_iter().flatten().find(|(.., cause)| !(one_counts && matches!(cause, Cause::Fallback)));
+    let Some((work, by, cause)) = lost else {
+        let unchecked = followed.iter().filter(|work| !is_checked(script, &work.step));
+        return unchecked.for_each(|work| check_script(&work.inner, report));
+    };
+    let name = program.text[by.span.start..].split([' ', '\n', ';']).next().unwrap_or_default();
+    let (how, fix) = match cause {
+        Cause::Later => (
+            format!("`{name}` runs later and sets the exit code"),
+            "start the script with `set -e`, or make the training the last command",
+        ),
+        Cause::Pipe => (
+            format!("a pipeline returns the exit code of its last command, `{name}`"),
+            "run the script with bash, and start it with `set -eo pipefail`",
+        ),
+        Cause::Fallback => {
+            (format!("`|| {name}` turns a failure into success"), "remove it, or write `|| { ...; exit 1; }`")
+        }
+        Cause::Background => (
+            "it runs in the background and its exit code is never checked".into(),
+            "remove the `&`, or end with `wait $!`",
+        ),
+    };
+    let message =
+        format!("the job reports success even if `{}` on line {} fails: {how}", work.step.name(), work.line);
+    report.add(LOST, program.line(by.span.start), message, fix);
 }
 
 fn main_commands<'c, 'a>(commands: &'c [Command<'a>]) -> Vec<&'c Command<'a>> {
@@ -91,12 +93,12 @@ fn main_commands<'c, 'a>(commands: &'c [Command<'a>]) -> Vec<&'c Command<'a>> {
     for command in commands
         .iter()
         .rev()
-        .filter(|command| !command.step.context.in_function && !command.step.context.substituted)
+        .filter(|command| !command.step.calls_function && !command.step.context.substituted)
     {
         let is_main = match command.activity {
             Activity::Training => true,
             Activity::Parallel => matches!(most_after, Activity::Utility | Activity::Compute),
-            Activity::Compute => only_cleanup && !command.step.statement.background,
+            Activity::Script | Activity::Compute => only_cleanup && !command.step.statement.background,
             _ => false,
         };
         if is_main && !command.step.args.iter().any(|arg| arg.text == "--help" || arg.text == "--version") {
@@ -153,7 +155,26 @@ fn is_checked(script: &Script, work: &Step) -> bool {
         })
 }
 
-fn position<'a>(statements: impl IntoIterator<Item = &'a Statement>, work: &Step) -> Option<usize> {
+/// A statement that fails, and the shell's options there.
+#[derive(Clone, Copy)]
+struct Failure<'a> {
+    statement: &'a Statement,
+    context: Context,
+}
+
+/// Follows a failure out of each function that it is in, and then to the end of the script.
+fn follow_calls<'a>(script: &'a Script, work: &Step<'a>) -> Outcome<'a> {
+    let mut failure = Failure { statement: work.statement, context: work.context };
+    for (call, body) in work.callers.iter().rev() {
+        match follow(body, failure) {
+            Outcome::Propagated { .. } => failure.statement = call,
+            settled => return settled,
+        }
+    }
+    follow(&script.statements, failure)
+}
+
+fn position<'a>(statements: impl IntoIterator<Item = &'a Statement>, work: Failure) -> Option<usize> {
     statements.into_iter().position(|statement| {
         statement.descendants().into_iter().any(|inner| std::ptr::eq(inner, work.statement))
     })
@@ -161,12 +182,12 @@ fn position<'a>(statements: impl IntoIterator<Item = &'a Statement>, work: &Step
 
 /// `exit` and `exit $?` pass on the status before them, and `is_checked` has dealt with all but `exit 0`.
 fn passes_status_on(statement: &Statement) -> bool {
-    statement
-        .command()
-        .is_some_and(|command| command.literal(0) == Some("exit") && command.literal(1) != Some("0"))
+    statement.command().is_some_and(|command| {
+        matches!(command.literal(0), Some("exit" | "return")) && command.literal(1) != Some("0")
+    })
 }
 
-fn follow<'a>(block: &'a [Statement], work: &Step) -> Outcome<'a> {
+fn follow<'a>(block: &'a [Statement], work: Failure) -> Outcome<'a> {
     let Some(index) = position(block, work) else { return Outcome::Handled };
     let later = &block[index + 1..];
     match follow_into(&block[index], work) {
@@ -181,7 +202,7 @@ fn follow<'a>(block: &'a [Statement], work: &Step) -> Outcome<'a> {
     }
 }
 
-fn follow_into<'a>(statement: &'a Statement, work: &Step) -> Outcome<'a> {
+fn follow_into<'a>(statement: &'a Statement, work: Failure) -> Outcome<'a> {
     let carried = Outcome::Propagated { stops_under_errexit: true };
     match &statement.kind {
         Kind::Command(command) if command.literal(0) == Some("exec") => Outcome::Handled,

@@ -4,8 +4,9 @@ use hpurun_core::counted;
 use hpurun_shell::Tool;
 
 use crate::activity::Activity;
+use crate::command::Command;
 use crate::report::{Report, rules};
-use crate::workload::{Command, Container, Role, Workload};
+use crate::workload::{Container, Role, Workload};
 
 rules! {
     FINAL: Warning "final-sleep" "The script ends in a `sleep`, so its cards stay reserved";
@@ -26,8 +27,10 @@ pub fn check(workload: &Workload, report: &mut Report) {
             if pod.role != Role::Worker && !container.init {
                 check_end(workload, container, report);
             }
-            let mut installs =
-                container.commands.iter().filter(|command| command.activity == Activity::Install);
+            let mut installs = container
+                .commands
+                .iter()
+                .filter(|command| matches!(command.activity, Activity::Install | Activity::Setup));
             if let Some(first) = installs.next() {
                 let others = match installs.count() {
                     0 => String::new(),
@@ -62,9 +65,7 @@ fn check_wait(launcher: &Container, report: &mut Report) {
 
 fn check_end(workload: &Workload, container: &Container, report: &mut Report) {
     let runs = |command: &&Command| {
-        !command.step.context.substituted
-            && !command.step.context.in_function
-            && !matches!(command.step.name(), "" | "echo" | "exit" | "wait")
+        !command.step.context.substituted && !matches!(command.step.name(), "" | "echo" | "exit" | "wait")
     };
     let Some(last) = container.commands.iter().rfind(runs) else { return };
     let mentions = |word: &str| last.step.args.iter().any(|arg| arg.text == word);

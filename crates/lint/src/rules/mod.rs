@@ -15,6 +15,7 @@ mod placeholder;
 mod ranks;
 mod release;
 mod resources;
+pub mod secrets;
 mod shell;
 mod sshd;
 mod training_memory;
@@ -28,10 +29,11 @@ use crate::yaml::Stream;
 
 type Family = (&'static [&'static Rule], fn(&Workload, &mut Report));
 
-const FAMILIES: [Family; 18] = [
+const FAMILIES: [Family; 19] = [
     (fields::RULES, fields::check),
     (names::RULES, names::check),
     (placeholder::RULES, placeholder::check),
+    (secrets::RULES, secrets::check),
     (mounts::RULES, mounts::check),
     (resources::RULES, resources::check),
     (training_memory::RULES, training_memory::check),

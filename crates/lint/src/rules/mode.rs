@@ -4,8 +4,9 @@ use hpurun_node::gaudi::EAGER_BY_DEFAULT;
 use hpurun_shell::Tool;
 
 use crate::activity::Activity;
+use crate::command::Command;
 use crate::report::{Report, rules};
-use crate::workload::{Command, Role, Workload};
+use crate::workload::{Role, Workload};
 
 rules! {
     MODE: Warning "execution-mode" "`PT_HPU_LAZY_MODE` is not set (its default changed in 1.21), or does not reach the ranks";
@@ -23,7 +24,7 @@ pub fn check(workload: &Workload, report: &mut Report) {
     {
         // hpurun sets the mode itself. A script that is given $HPURUN launches with it.
         let by_hpurun = |command: &Command| command.step.args.iter().any(|arg| arg.file_name() == "hpurun");
-        let computing = container.commands.iter().filter(|command| command.activity >= Activity::Compute);
+        let computing = container.commands.iter().filter(|command| command.activity >= Activity::Script);
         let Some(work) = computing.max_by_key(|command| command.activity) else { continue };
         if by_hpurun(work)
             || container.sets("HPURUN")

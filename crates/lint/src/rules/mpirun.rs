@@ -25,7 +25,7 @@ pub fn check(workload: &Workload, report: &mut Report) {
         for (command, mpirun) in launches.filter(|(_, mpirun)| !mpirun.rest.is_empty()) {
             let option = |name: &str| {
                 let value = mpirun.value(&[name])?;
-                Some((value.text.to_lowercase(), container.program?.line(value.word.start)))
+                Some((value.text.to_lowercase(), command.program.line(value.word.start)))
             };
             if let Some((mapping, line)) = option("map-by") {
                 if let Some(cores) =

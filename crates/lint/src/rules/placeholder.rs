@@ -1,12 +1,16 @@
-//! A placeholder for the user's name, copied from an example.
+//! What was meant to be filled in: a template's variable, or a placeholder for the user's name.
 
 use crate::report::{Report, rules};
 use crate::workload::Workload;
 use crate::yaml::Node;
 
 rules! {
-    PLACEHOLDER: Error "placeholder" "A placeholder such as `yourusername` is left in the namespace, the service account or a host path";
+    PLACEHOLDER: Error "placeholder" "A placeholder such as `yourusername` is left in the namespace, the service account or a host path, or a template's `${NAME}` in any field";
+    UNEXPANDED: Warning "unexpanded-variable" "A `${NAME}` is in an argument or an `env` value, where no shell expands it";
 }
+
+/// Fields in which `${` may be meant for a shell, or for some other program.
+const FREE_TEXT: [&str; 5] = ["annotations", "args", "command", "value", "managedFields"];
 
 /// Compared in lower case, longer forms first.
 const PLACEHOLDERS: [&str; 18] = [
@@ -42,7 +46,57 @@ pub fn in_field(text: &str) -> Option<&str> {
     })
 }
 
+/// The first `${NAME}` or `{{ name }}` in a text.
+fn template(text: &str) -> Option<&str> {
+    [("${", "}"), ("{{", "}}")].into_iter().find_map(|(open, close)| {
+        let start = text.find(open)?;
+        Some(&text[start..start + text[start..].find(close)? + close.len()])
+    })
+}
+
 pub fn check(workload: &Workload, report: &mut Report) {
+    let told = check_user_name(workload, report);
+    let fix = "write its value, or fill the template in before you check it, for example with `envsubst`";
+    let mut pending = vec![workload.root];
+    while let Some(node) = pending.pop() {
+        let fields = node.entries().iter().filter(|(key, _)| !FREE_TEXT.contains(&key.as_str()));
+        pending.extend(fields.map(|(_, value)| value).chain(node.items()));
+        if let Some(variable) = template(node.text()).filter(|_| Some(node.line) != told) {
+            report.supersede(
+                PLACEHOLDER,
+                node.line,
+                format!("`{variable}` is part of a template, and is not filled in"),
+                fix,
+            );
+        }
+    }
+    for container in workload.containers() {
+        let has_shell = container.program.is_none_or(|it| it.shell.is_some() || !it.nested.is_empty());
+        let arguments =
+            ["command", "args"].iter().flat_map(|key| container.node.items_at(key)).filter(|_| !has_shell);
+        // A script can expand a value a second time.
+        let expands_again = container.program.is_some_and(|program| !program.nested.is_empty());
+        let values =
+            container.node.items_at("env").iter().filter_map(|it| it.get("value")).filter(|_| !expands_again);
+        for node in arguments.chain(values) {
+            // Programs such as Hydra expand lower-case names themselves.
+            let is_variable = |name: &&str| {
+                !name.is_empty()
+                    && name.chars().all(|c| c.is_ascii_uppercase() || c.is_ascii_digit() || c == '_')
+            };
+            let name = template(node.text()).and_then(|found| found.strip_prefix("${")?.strip_suffix('}'));
+            if let Some(name) = name.filter(is_variable).filter(|_| !node.text().contains("$${")) {
+                let message = format!("`${{{name}}}` reaches the program as it is written");
+                let fix =
+                    format!("write its value, or `$({name})` for a variable that is set earlier under `env`");
+                report.add(UNEXPANDED, node.line, message, fix);
+            }
+        }
+    }
+}
+
+/// Returns the line of its finding.
+fn check_user_name(workload: &Workload, report: &mut Report) -> Option<usize> {
     let mut fields = Vec::from_iter(workload.root.at("metadata.namespace"));
     for pod in &workload.pods {
         fields.extend(pod.spec.get("serviceAccountName"));
@@ -62,4 +116,5 @@ pub fn check(workload: &Workload, report: &mut Report) {
         let fix = "replace it everywhere with the name that `whoami` prints on the login node";
         report.add(PLACEHOLDER, line, message, fix);
     }
+    first.map(|(line, _)| line)
 }

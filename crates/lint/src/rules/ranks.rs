@@ -3,10 +3,11 @@
 use hpurun_request::Request;
 use hpurun_shell::{Arg, Call, Tool};
 
-use crate::activity::{Activity, ranks_per_node};
+use crate::activity::{Activity, started};
+use crate::command::Command;
 use crate::launch::Launch;
 use crate::report::{Report, rules};
-use crate::workload::{Command, Kind, Role, Workload};
+use crate::workload::{Kind, Role, Workload};
 use hpurun_core::counted;
 
 rules! {
@@ -49,10 +50,13 @@ pub fn check(workload: &Workload, report: &mut Report) {
             .containers
             .iter()
             .any(|container| PLACEMENT_VARIABLES.iter().any(|name| container.sets(name)));
+    let last_program = driver.commands().filter(|command| command.activity >= Activity::Setup).last();
     for command in driver.commands() {
         let ranks = count(command, &room);
-        // hpurun says itself whether its command takes cards.
-        let trains = command.activity >= Activity::Parallel || command.call(Tool::Hpurun).is_some();
+        // hpurun says itself whether its command takes cards, and the last program is what they are held for.
+        let trains = command.activity >= Activity::Parallel
+            || command.call(Tool::Hpurun).is_some()
+            || last_program.is_some_and(|last| std::ptr::eq(last, command));
         if let Some((asked, slots)) = slots_asked(command, &room, oversubscribes).zip(room.slots)
             && asked > slots.saturating_mul(room.nodes)
         {
@@ -109,14 +113,14 @@ pub fn check(workload: &Workload, report: &mut Report) {
 
 /// The processes that a command wants of the operator's hostfile.
 fn slots_asked(command: &Command, room: &Room, oversubscribes: bool) -> Option<u32> {
-    let call = Call::of(&command.step.args)?;
+    let call = command.launch()?;
     let own_hosts = call.has(&["oversubscribe", "use-hwthread-cpus", "H", "host", "hosts"])
         || call
             .value(&["hostfile", "machinefile", "f"])
             .is_some_and(|file| file.text != "/etc/mpi/hostfile" && !file.text.contains("default_hostfile"))
         || call.values().any(|value| value.text.to_lowercase().contains("oversubscribe"));
     match call.tool {
-        Tool::Mpirun if !own_hosts && !oversubscribes => call.value(&["np", "n", "c"])?.count(),
+        Tool::Mpirun if !own_hosts && !oversubscribes => call.total()?.count(),
         Tool::Hpurun => Launch::of(&call, room.nodes)?.ranks,
         _ => None,
     }
@@ -124,21 +128,24 @@ fn slots_asked(command: &Command, room: &Room, oversubscribes: bool) -> Option<u
 
 /// The ranks that a command starts on cards, if the text decides it.
 fn count(command: &Command, room: &Room) -> Option<u32> {
-    let call = Call::of(&command.step.args)?;
+    let call = command.launch()?;
     match call.tool {
         Tool::Mpirun => {
             let placed = call.values().any(|value| value.text.starts_with("ppr:"));
-            let started = match call.value(&["np", "n", "c"]) {
-                Some(ranks) => ranks.count()?,
-                None => ranks_per_node(&call).or(room.slots.filter(|_| !placed))?.checked_mul(room.nodes)?,
+            let per_node = call.per_node();
+            let copies = match (call.total(), &per_node) {
+                (Some(ranks), _) => ranks.count()?,
+                (None, Some(ranks)) => ranks.count()?.checked_mul(room.nodes)?,
+                (None, None) => room.slots.filter(|_| !placed)?.checked_mul(room.nodes)?,
             };
-            let inner = Call::of(call.rest)?;
-            match inner.tool {
+            let each = |call: Option<Call>| match call? {
                 // A program that is started once on each node may start the node's ranks itself.
-                Tool::Python if started <= room.nodes && ranks_per_node(&call).is_some() => None,
-                Tool::Python => Some(started),
-                _ => started.checked_mul(local_ranks(&inner)?),
-            }
+                Call { tool: Tool::Python, .. } => (copies > room.nodes || per_node.is_none()).then_some(1),
+                launcher => local_ranks(&launcher),
+            };
+            let programs = command.inner.iter().filter(|inner| inner.activity >= Activity::Setup);
+            let in_quotes: Option<Vec<_>> = programs.map(|inner| each(inner.launch())).collect();
+            copies.checked_mul(in_quotes?.into_iter().max().or_else(|| each(Call::of(started(call.rest))))?)
         }
         Tool::Hpurun => {
             let Launch { request, ranks, program } = Launch::of(&call, room.nodes)?;
@@ -153,26 +160,25 @@ fn count(command: &Command, room: &Room) -> Option<u32> {
 
 fn local_ranks(call: &Call) -> Option<u32> {
     match call.tool {
-        Tool::Torchrun | Tool::TorchLaunch => {
-            call.value(&["nproc-per-node", "nproc"]).map_or(Some(1), Arg::count)
+        Tool::GaudiSpawn if call.has(&["hostfile"]) => None,
+        Tool::Torchrun | Tool::TorchLaunch | Tool::GaudiSpawn => {
+            call.per_node().as_ref().map_or(Some(1), Arg::count)
         }
-        Tool::Accelerate if !call.has(&["num-machines", "config-file"]) => {
-            call.value(&["num-processes"])?.count()
+        Tool::Accelerate
+            if call.nodes().is_none_or(|nodes| nodes.count() == Some(1)) && !call.has(&["config-file"]) =>
+        {
+            call.total()?.count()
         }
-        Tool::Deepspeed => call.value(&["num-gpus", "num-accelerators"])?.count(),
+        Tool::Deepspeed => call.per_node()?.count(),
         _ => None,
     }
 }
 
 /// The ranks that each copy of a program makes: one, unless it is a launcher itself.
 fn ranks_of(program: &[Arg]) -> Option<u32> {
-    match Call::of(program) {
-        Some(call) if call.tool == Tool::Mpirun => call.value(&["np", "n", "c"])?.count(),
-        Some(call) if !matches!(call.tool, Tool::Python | Tool::Shell) => local_ranks(&call),
-        // Optimum Habana's launcher.
-        _ if program.iter().take(2).any(|arg| arg.file_name() == "gaudi_spawn.py") => {
-            program.windows(2).find(|pair| pair[0].text == "--world_size")?[1].count()
-        }
+    match Call::of(started(program)) {
+        Some(call) if call.tool == Tool::Mpirun => call.total()?.count(),
+        Some(call) if call.tool.is_launcher() => local_ranks(&call),
         _ => Some(1),
     }
 }

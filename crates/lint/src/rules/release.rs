@@ -3,8 +3,9 @@
 use hpurun_node::gaudi::Release;
 use hpurun_shell::Arg;
 
+use crate::command::Command;
 use crate::report::{Report, rules};
-use crate::workload::{Command, Role, Workload};
+use crate::workload::{Role, Workload};
 
 rules! {
     CODE: Warning "release-mismatch" "Intel's model code is fetched for a different Gaudi release than the image's";

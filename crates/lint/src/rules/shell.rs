@@ -69,7 +69,8 @@ fn check_syntax(program: &Program, report: &mut Report) {
 }
 
 fn check_bash_only(container: &Container, program: &Program, report: &mut Report) {
-    let commands = container.commands.iter().filter_map(|command| match command.step.name() {
+    let own = container.commands.iter().filter(|command| std::ptr::eq(command.program, program));
+    let commands = own.filter_map(|command| match command.step.name() {
         name @ ("declare" | "source" | "pushd" | "popd" | "shopt") => Some((command.line, name)),
         _ => None,
     });

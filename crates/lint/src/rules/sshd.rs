@@ -3,8 +3,9 @@
 use hpurun_node::gaudi::FIRST_WITHOUT_HOST_KEYS;
 
 use crate::activity::Activity;
+use crate::command::Command;
 use crate::report::{Report, rules};
-use crate::workload::{Command, Role, Workload};
+use crate::workload::{Role, Workload};
 
 rules! {
     NO_SERVER: Error "worker-without-sshd" "A worker's command replaces the SSH server that the launcher needs";

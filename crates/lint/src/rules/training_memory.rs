@@ -2,18 +2,17 @@
 
 use hpurun_node::gaudi::TOO_FEW_HUGE_PAGES_MIB;
 
-use crate::activity::Activity;
 use crate::report::{Report, rules};
 use crate::workload::{GAUDI, Workload};
 
 rules! {
-    NONE: Error "no-huge-pages" "A Pod trains on several Gaudi cards without huge pages, at a site that needs them";
+    NONE: Error "no-huge-pages" "A Pod runs a program on several Gaudi cards without huge pages, at a site that needs them";
     FEW: Warning "few-huge-pages" "A Pod that trains on Gaudi has so few huge pages that it may abort";
     SHM: Warning "small-shm" "A Pod that trains keeps the default `/dev/shm` of 64 MiB";
 }
 
 pub fn check(workload: &Workload, report: &mut Report) {
-    let Some(pod) = workload.host().filter(|_| workload.activity() >= Activity::Parallel) else { return };
+    let Some(pod) = workload.host().filter(|_| workload.trains()) else { return };
     for container in pod.containers.iter().filter(|container| container.cards > 0) {
         if !pod.spec.is_true("hostIPC") && !container.mount_paths().any(|path| path == "/dev/shm") {
             let message = "/dev/shm has only 64 MiB, so data loader workers can die with a bus error";

@@ -71,13 +71,11 @@ fn defined<'a>(container: &Container<'a>, script: &'a Script) -> HashSet<&'a str
 
 /// Whether an offset lies in an `echo`, where an empty value does no harm.
 fn only_printed(container: &Container, offset: usize) -> bool {
-    let commands = &container.commands;
-    let after = commands.partition_point(|command| {
-        !command.step.context.substituted && command.step.command.span.start <= offset
-    });
-    commands[..after]
-        .last()
-        .is_some_and(|command| command.step.name() == "echo" && command.step.command.span.contains(&offset))
+    let mut own = container
+        .commands
+        .iter()
+        .filter(|command| container.program.is_some_and(|program| std::ptr::eq(program, command.program)));
+    own.any(|command| command.step.name() == "echo" && command.step.command.span.contains(&offset))
 }
 
 /// The variables that comments would define as `- name: X` or as `export X=`, with their lines.

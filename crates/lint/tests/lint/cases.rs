@@ -77,6 +77,12 @@ fn structure() -> Vec<Case> {
         ("ada-restricted", "<username>-restricted", "placeholder @ namespace"),
         ("/home/ada", "/home/$USER", "placeholder @ hostPath"),
         ("/home/ada", "/home/ada/usernames", ""),
+        ("vault.habana.ai", "${REGISTRY}", "placeholder @ REGISTRY"),
+        ("gaudi: 2", "gaudi: ${CARDS}", "placeholder @ CARDS"),
+        ("name: digits", "name: \"job-{{ .Name }}\"", "placeholder @ job-"),
+        ("      resources:", "        - {name: OUT, value: \"${HOME}/out\"}\n      resources:", "unexpanded-variable @ OUT"),
+        ("      resources:", "        - name: HF_TOKEN\n          value: abcdefgh\n      resources:", "plain-secret @ abcdefgh"),
+        ("      resources:", "        - {name: TOKEN, value: /run/token}\n        - {name: API_KEY, value: $(KEY)}\n      resources:", ""),
         ("/home/ada", "~/ada", "bad-mount @ ~"),
         ("{name: home, m", "{name: hone, m", "bad-mount @ hone"),
         ("  volumes:", "  volumes:\n    - {name: spare, emptyDir: {}}", "unused-volume @ spare"),
@@ -106,6 +112,9 @@ fn structure() -> Vec<Case> {
         ("stage: one", "stage: a b", "bad-name @ stage"),
         ("backoffLimit: 1", "", "no-retry-limit @ spec"),
         ("restartPolicy: Never", "", "restart-policy @ spec"),
+        ("[python3, fetch.py]", "[python3, fetch.py, --token, abcdefgh]", "plain-secret @ command"),
+        ("[python3, fetch.py]", "[python3, fetch.py, '${OUT}']", "unexpanded-variable @ command"),
+        ("[python3, fetch.py]", "[python3, fetch.py, 'out=${paths.root}', $(OUT), --eos-token, endoftext]", ""),
         ("[python3, fetch.py]", "python3 fetch.py", "wrong-type @ command"),
         ("[python3, fetch.py]", "[python3 fetch.py]", "split-command @ command"),
         ("[python3, fetch.py]", "[sh, -c, python3, fetch.py]", "split-command @ command"),
@@ -119,6 +128,7 @@ fn structure() -> Vec<Case> {
     let mpijob = each(MPIJOB, &[
         ("name: digits", &long, "bad-name @ name"),
         ("name: digits", &long[..long.len() - 1], ""),
+        ("v2beta1", "v1", "old-mpijob @ apiVersion"),
         ("    Worker:", "    Workers:", "unknown-role @ Workers"),
         ("replicas: 1", "replicas: 2", "bad-replicas @ replicas"),
         ("backoffLimit: 0", "backoffLimit: 0\n    suspend: false", "newer-operator @ suspend"),
@@ -147,8 +157,9 @@ fn structure() -> Vec<Case> {
     let by_mpich = edited(&one_slot, "slotsPerWorker: 1", "slotsPerWorker: 1\n  mpiImplementation: MPICH");
     let oversubscribed = edited(&one_slot, "NODES=2;", "NODES=2; export OMPI_MCA_rmaps_base_oversubscribe=1;");
     let old_image = edited(&edited(MPIJOB, "1.21.4", "1.15.1"), "command: [sh", "# [sh");
+    let limited_workers = edited(&edited(MPIJOB, "activeDeadlineSeconds: 7200", ""), "hostIPC: true", "hostIPC: true\n          activeDeadlineSeconds: 60\n          restartPolicy: OnFailure");
     let hello = edited(&pod_running("echo hello"), "hugepages-2Mi: 95000Mi", "");
-    [pod, job, mpijob, [POD, JOB, MPIJOB, &per_node, &by_mpich, &oversubscribed, &old_image, &hello].map(|clean| (clean.into(), "")).into()].concat()
+    [pod, job, mpijob, [POD, JOB, MPIJOB, &per_node, &by_mpich, &oversubscribed, &old_image, &limited_workers, &hello].map(|clean| (clean.into(), "")).into()].concat()
 }
 
 #[rustfmt::skip]
@@ -176,6 +187,15 @@ fn exit_statuses() -> Vec<Case> {
         ("python3 train.py --dry-run || true\npython3 train.py", ""),
         ("set -e\npython3 train.py\npython3 notify.py || true", ""),
         ("set -e\npython3 train.py\npython3 plot_training.py | tee summary", ""),
+        ("fit() {\n  python3 train.py\n  echo over\n}\nfit", "lost-exit-status @ over"),
+        ("fit() { python3 $1; }\nfit train.py | tee log", "lost-exit-status @ tee"),
+        ("bash -c '\n  python3 train.py\n  echo over'", "lost-exit-status @ over"),
+        ("set -e\nmpirun --allow-run-as-root -n 2 bash -c 'python3 train.py | tee log'", "lost-exit-status @ tee"),
+        ("C='python3 train.py'\neval $C\necho over", "lost-exit-status @ over"),
+        ("bash go.sh\necho over", "lost-exit-status @ over"),
+        ("fit() { python3 train.py; return $?; }\nunused() { python3 train.py; echo over; }\nfit", ""),
+        ("set -e\nfit() { python3 train.py; echo over; }\nfit\neval 'python3 train.py; echo over'", ""),
+        ("bash -ec 'python3 train.py; echo over'", ""),
         ("sleep 3600", ""),
         ("python3 prepare_data.py\npython3 train.py", ""),
         ("python3 -c 'import torch'\necho fine", ""),
@@ -229,6 +249,17 @@ fn meaning() -> Vec<Case> {
         ("hpurun run -n 2 gaudi_spawn.py --world_size 2 run_glue.py", "too-many-ranks @ hpurun"),
         ("hpurun run -n 1 torchrun --nproc_per_node 2 train.py", ""),
         ("hpurun run -n 2 python3 train.py", ""),
+        ("python3 ../gaudi_spawn.py --use_mpi --world_size 4 run_glue.py", "too-many-ranks @ gaudi_spawn"),
+        ("python3 gaudi_spawn.py --world_size 2 --use_deepspeed run_glue.py", ""),
+        ("go() {\n  torchrun --nproc_per_node $1 a.py\n}\ngo 4", "too-many-ranks @ torchrun"),
+        ("bash -c '\n  cd /work\n  torchrun --nproc_per_node 4 a.py'", "too-many-ranks @ torchrun"),
+        ("mpirun --allow-run-as-root -n 2 bash -c 'cd /work && torchrun --nproc_per_node 2 a.py'", "too-many-ranks @ mpirun"),
+        ("mpirun --allow-run-as-root -n 4 python3 dataparallel.py", "too-many-ranks @ mpirun"),
+        ("set -e\nmpirun --allow-run-as-root -n 4 python3 prepare.py\nhpurun train -n 2", ""),
+        ("profiler record torchrun --nproc_per_node 4 a.py", "too-many-ranks @ profiler"),
+        ("N=4\nsource /work/env.sh\ntorchrun --nproc_per_node $N a.py", ""),
+        ("bash -c 'python3 train.py \\ # high\n  --epochs 3'", "comment-after-continuation @ high & lost-exit-status @ epochs"),
+        ("export WANDB_API_KEY=abcdefgh\npython3 train.py \\\n  --token ijklmnop --api-key $WANDB_API_KEY", "plain-secret @ abcdefgh & plain-secret @ ijklmnop"),
         ("accelerate launch --num_processes 8 train.py", "too-many-ranks @ accelerate"),
     ]);
     let commented_env = edited(&pod_running("python3 train.py --out $results"), "      resources:", "        #- name: results\n        #  value: /work\n      resources:");
@@ -277,6 +308,16 @@ fn lost_and_kept_exit_statuses() {
 #[test]
 fn semantic_errors() {
     check(meaning());
+}
+
+#[test]
+fn whether_a_pod_trains_does_not_depend_on_its_scripts_name() {
+    for name in ["train", "main", "run", "x", "setup", "prepare_data"] {
+        for command in [format!("python3 {name}.py"), format!("bash {name}.sh"), format!("./{name}")] {
+            let text = edited(&pod_running(&command), "hugepages-2Mi: 95000Mi", "");
+            assert!(crate::rules(&text).contains(&"no-huge-pages".into()), "{command}");
+        }
+    }
 }
 
 #[test]

@@ -20,6 +20,8 @@ fn script() -> impl Strategy<Value = String> {
         "true && { _; } 2>&1 | cat",
         "if true; then _; fi",
         "for i in 1; do _; done",
+        "f@() { _; }; f@",
+        "g@() { _; return; }; g@ | cat",
         "{ _; }; exit $?",
         "{ _; }; exit 0",
         "{ _; } & wait",
@@ -28,7 +30,10 @@ fn script() -> impl Strategy<Value = String> {
     ];
     let options = select(vec!["", "set -e; ", "set -o pipefail; ", "set -eo pipefail; "]);
     (options, prop::collection::vec(select(forms), 0..4)).prop_map(|(options, forms)| {
-        options.to_owned() + &forms.iter().fold("TRAIN".to_owned(), |inner, form| form.replace('_', &inner))
+        options.to_owned()
+            + &forms.iter().fold("TRAIN".to_owned(), |inner, form| {
+                form.replace('@', &inner.len().to_string()).replace('_', &inner)
+            })
     })
 }
 

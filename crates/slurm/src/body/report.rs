@@ -1,19 +1,29 @@
 //! What the user is told about launches and dropped commands.
 
-use hpurun_core::Severity;
-use hpurun_shell::{Arg, Script, Step};
+use hpurun_core::{MAX_RANKS, Severity};
+use hpurun_shell::{
+    Arg, Call, Effect, Script, Step, Tool, Variables, behind_unknown, is_inert, listed, names_in,
+    starts_elsewhere,
+};
 
 use super::Rewriter;
 use crate::allocation::Allocation;
-use crate::launch::{Launch, Place, Ranks, list_length};
+use crate::launch::{self, Launch, Place, Ranks, list_length};
+use crate::settings;
 use crate::slurm_only::{self, Reason};
 
-/// Programs that start others on a Slurm cluster, and not in a Pod.
-const OTHER_LAUNCHERS: &str = "singularity apptainer docker podman enroot shifter ibrun aprun jsrun horovodrun salloc ssh pdsh nsys ncu";
+const USE_REQUIREMENTS: &str = "list the packages that the job needs in a file, and pass --requirements FILE; the image provides Python and PyTorch";
 
 impl Rewriter<'_, '_> {
-    pub(super) fn check(&mut self, launch: &Launch, place: &Place, line: usize) {
-        let Allocation { cards, .. } = *self.allocation;
+    pub(super) fn check(
+        &mut self,
+        script: &Script,
+        step: &Step,
+        launch: &Launch,
+        place: &Place,
+        line: usize,
+    ) {
+        let Allocation { cards, pods, resized, .. } = *self.allocation;
         let ranks = match launch.ranks {
             Ranks::Single => 1,
             Ranks::Count(count) => count,
@@ -25,14 +35,14 @@ impl Rewriter<'_, '_> {
             self.in_background = at_once;
         }
         self.max_ranks = self.max_ranks.max(Some((at_once, line)));
-        if ranks == 0 || cards > 0 && ranks > cards {
+        self.connected = Some(self.connected != Some(false) && launch.connects_ranks(self.allocation));
+        if ranks == 0 || ranks > if cards > 0 { cards } else { MAX_RANKS } {
             let message =
                 format!("this starts {ranks} ranks on {cards} cards, but each rank needs its own card");
             let fix = "start one task for each GPU, or pass --cards";
             return self.notes.error("too-many-ranks", line, message, fix);
         }
-        let option =
-            launch.rank_option(self.allocation).iter().flat_map(|word| [" ", word]).collect::<String>();
+        let option = launch.options(self.allocation).iter().flat_map(|word| [" ", word]).collect::<String>();
         let from = if launch.replaced.is_empty() {
             "this".into()
         } else {
@@ -41,14 +51,64 @@ impl Rewriter<'_, '_> {
         let fix = "if the program is written for CUDA, convert it with `hpurun port`";
         self.notes.note("launch", line, format!("{from} becomes `hpurun run{option}`"), fix);
         self.report_warnings(launch, line);
-        if launch.prefix.is_empty() {
-            self.check_opaque(&launch.rest, line);
+        if let Ranks::Expression(source) = &launch.ranks {
+            let read = names_in(source).filter(|name| source.contains(&format!("${{{name}}}")));
+            self.in_counts.extend(read.map(String::from));
+            if resized {
+                let message = "this number of ranks is known only at run time, so --cards does not change it";
+                self.notes.warning(
+                    "resized",
+                    line,
+                    message,
+                    "compute it from $SLURM_NNODES and $SLURM_GPUS_ON_NODE",
+                );
+            }
         }
+        if at_once > ranks && (pods > 1 || ranks > 1) {
+            let message = "launches that run at the same time all start on the job's first cards";
+            self.notes.warning(
+                "not-translated",
+                line,
+                message,
+                "run them one after the other, or as jobs of their own",
+            );
+        }
+        let redirections = &script.text[step.command.span.end..step.statement.span.end];
+        if redirections.lines().next().is_some_and(|line| line.contains('<')) && (pods > 1 || ranks > 1) {
+            let message = "the ranks do not get this command's input, as they would from srun";
+            self.notes.warning("not-translated", line, message, "let the program read a file");
+        }
+        if launch.prefix.is_empty() {
+            self.check_program(&launch.rest, line);
+        }
+        self.check_arguments(&launch.rest, line);
+    }
+
+    /// What the ranks run is not Python.
+    fn check_program(&mut self, args: &[Arg], line: usize) {
+        let program = &args[0];
+        let is_own = program.text.contains('/') || program.text.ends_with(".py");
+        let is_there = is_inert(&program.text) || listed("env false hl-smi printenv", &program.text);
+        let is_wrapper = hides_work(args);
+        if !self.check_opaque(args, line) && Call::of(args).is_none() && (is_wrapper || !is_own && !is_there)
+        {
+            let message = format!("each rank runs `{}`, which the job's image may not have", program.text);
+            let fix = match is_wrapper {
+                true => "remove it, if it only enters a container or an environment of the old cluster",
+                false => "install it in the image or with --requirements FILE, or write its path",
+            };
+            self.notes.warning("not-read", line, message, fix);
+        }
+    }
+
+    pub(super) fn check_arguments(&mut self, args: &[Arg], line: usize) {
         let names_cuda = |arg: &&Arg| {
             let value = arg.text.rsplit('=').next().unwrap_or_default();
             ["cuda", "nccl"].contains(&value) || value.starts_with("cuda:")
         };
-        if let Some(arg) = launch.rest.iter().find(names_cuda).filter(|_| self.for_gaudi()) {
+        if let Some(arg) =
+            args.iter().skip(1).find(names_cuda).filter(|_| self.for_gaudi() && !is_inert(&args[0].text))
+        {
             let message =
                 format!("the program gets the argument `{}`, but a Gaudi node has no CUDA or NCCL", arg.text);
             let fix = "write hpu for the device, and hccl for the backend";
@@ -59,6 +119,71 @@ impl Rewriter<'_, '_> {
     pub(super) fn report_warnings(&mut self, launch: &Launch, line: usize) {
         for (message, fix) in &launch.warnings {
             self.notes.warning("not-translated", line, message, *fix);
+        }
+        launch.wrappers.iter().for_each(|(effect, name)| self.report_wrapper(*effect, name, line));
+    }
+
+    pub(super) fn report_wrapper(&mut self, effect: Effect, name: &str, line: usize) {
+        let fix = match effect {
+            Effect::None => return,
+            Effect::Environment => {
+                return self
+                    .report_environment(format!("the image's Python is used instead of `{name}`"), line);
+            }
+            Effect::Container => {
+                "the job runs in its own image: pass --requirements FILE for packages, --mount for folders and --env for variables"
+            }
+            Effect::Control if name == "timeout" => "use the job's time limit (--time) instead",
+            Effect::Control => "make the same settings in the script; hpurun binds each rank to CPUs itself",
+        };
+        self.notes.warning("not-translated", line, format!("`{name}` is dropped with its options"), fix);
+    }
+
+    fn report_environment(&mut self, message: String, line: usize) {
+        match self.context.submission.has_requirements {
+            true => self.notes.note(
+                "dropped",
+                line,
+                message,
+                "nothing to do, if --requirements lists its packages",
+            ),
+            false => self.notes.warning("dropped", line, message, USE_REQUIREMENTS),
+        }
+    }
+
+    pub(super) fn check_slips(&mut self, script: &Script, steps: &[Step], line_at: impl Fn(usize) -> usize) {
+        for slip in script.slips(steps) {
+            let rule = if slip.by_comment { "comment-after-continuation" } else { "broken-continuation" };
+            self.notes.warning(rule, line_at(slip.offset), slip.message, slip.fix);
+        }
+    }
+
+    /// These arguments are written out, so a command that ran when their variable was set runs again.
+    pub(super) fn check_repeated(&mut self, script: &Script, args: &[Arg], line: usize) {
+        let changes = |source: &&str| {
+            source.starts_with('`')
+                || source.starts_with("$(") && !source.starts_with("$((")
+                || source.contains("RANDOM")
+        };
+        for arg in args {
+            let word = &script.text[arg.word.clone()];
+            if let Some(source) = arg.unknown().filter(changes).find(|source| !word.contains(source)) {
+                let message =
+                    format!("{source} is evaluated again here, and not only where its variable is set");
+                self.notes.warning(
+                    "not-translated",
+                    line,
+                    message,
+                    "keep its result in a variable of its own",
+                );
+            }
+        }
+    }
+
+    pub(super) fn check_folder(&mut self, step: &Step, line: usize) {
+        let folder = step.program().get(1).and_then(Arg::known).filter(|folder| folder.starts_with('/'));
+        if let Some(folder) = folder.filter(|_| step.name() == "cd") {
+            settings::check_mounted(folder, line, self.context.site, self.notes);
         }
     }
 
@@ -76,8 +201,14 @@ impl Rewriter<'_, '_> {
 
     /// A command that stays as it is may not work here.
     pub(super) fn check_kept(&mut self, step: &Step, line: usize) {
-        self.check_opaque(step.program(), line);
-        if OTHER_LAUNCHERS.split(' ').any(|name| name == step.name()) {
+        let program = step.program();
+        if self.check_opaque(program, line) {
+            return;
+        }
+        if hides_work(program)
+            || starts_elsewhere(step.name())
+            || listed("apptainer enroot singularity", step.name())
+        {
             let message = format!("`{}` and what it starts are not converted", step.name());
             let fix = "start the program directly, or with srun for several ranks";
             self.notes.warning("not-read", line, message, fix);
@@ -89,6 +220,33 @@ impl Rewriter<'_, '_> {
             let message = "this calls torch.cuda, but a Gaudi node has no CUDA";
             self.notes.warning("not-translated", line, message, fix);
         }
+    }
+
+    /// Under Slurm, the script's own commands ran on the first node.
+    pub(super) fn check_on_launcher(&mut self, script: &Script, step: &Step, line: usize) {
+        let source = &script.text[step.statement.span.clone()];
+        let is_local = |arg: &Arg| {
+            ["/scratch/", "/tmp/", "/dev/shm/"].iter().any(|disk| format!("{}/", arg.text).starts_with(disk))
+        };
+        let uses_disk = source.contains("TMPDIR") || step.args.iter().any(is_local);
+        let is_shell = step.calls_function || listed("source . trap env kill", step.name());
+        let (message, fix) = match step.name() {
+            "" | "echo" | "export" => return,
+            _ if step.args.iter().any(|arg| arg.text == "install")
+                && step.args.iter().any(|arg| arg.file_name().starts_with("pip")) =>
+            {
+                (
+                    "this installs on the launcher only, and the ranks run on the workers",
+                    "list the packages in a file, and pass --requirements FILE",
+                )
+            }
+            name if uses_disk || !is_shell && !is_inert(name) => (
+                "this runs on the MPIJob's launcher, which has no cards and does not share /scratch or /tmp with the ranks",
+                "put `srun` before a command that must run on the workers, and keep shared files on a volume",
+            ),
+            _ => return,
+        };
+        self.notes.warning("on-launcher", line, message, fix);
     }
 
     pub(super) fn check_use_of_cards(&mut self) {
@@ -129,13 +287,17 @@ impl Rewriter<'_, '_> {
         }
     }
 
-    /// Another script, or a command in a variable, may hold more of Slurm.
-    fn check_opaque(&mut self, args: &[Arg], line: usize) {
+    /// Another script, or a command in a variable, may hold more of Slurm. Returns whether this is one.
+    fn check_opaque(&mut self, args: &[Arg], line: usize) -> bool {
+        let shell = Call::of(args).filter(|call| call.tool == Tool::Shell);
         let target = match args {
-            [shell] if matches!(shell.file_name(), "bash" | "sh") => Some(shell),
-            [shell, script, ..] if matches!(shell.file_name(), "bash" | "sh" | "source" | ".") => {
-                Some(script).filter(|script| !script.text.starts_with('-'))
+            [source, script, ..] if matches!(source.text.as_str(), "source" | ".") => {
+                self.sources = true;
+                Some(script)
             }
+            [program, ..] if shell.is_some() => shell
+                .filter(|call| !call.has(&["c", "version"]))
+                .map(|call| call.rest.first().unwrap_or(program)),
             [program, ..] => Some(program)
                 .filter(|program| program.text.ends_with(".sh") || program.file_name().starts_with('$')),
             [] => None,
@@ -145,13 +307,15 @@ impl Rewriter<'_, '_> {
             let fix = "if it uses srun, torchrun or modules, move those lines into this file";
             self.notes.warning("not-read", line, message, fix);
         }
+        target.is_some()
     }
 
     pub(super) fn report(&mut self, step: &Step, reason: Reason, line: usize, script: &Script) {
         let source = script.text[step.statement.span.clone()].lines().next().unwrap_or_default();
         let message = format!("`{}` is dropped", source.chars().take(80).collect::<String>());
         let fix = match reason {
-            Reason::Environment => {
+            Reason::Environment => return self.report_environment(message, line),
+            Reason::System => {
                 "the job's image provides Python and PyTorch; install other packages for that Python"
             }
             Reason::Terminal => "nothing to do: a job has no terminal",
@@ -164,7 +328,22 @@ impl Rewriter<'_, '_> {
                 "use --retries to restart a failed job, and `hpurun submit --wait` to chain jobs"
             }
         };
-        let severity = if reason == Reason::Control { Severity::Warning } else { Severity::Note };
+        let severity = if reason == Reason::Control || step.context.substituted {
+            Severity::Warning
+        } else {
+            Severity::Note
+        };
         self.notes.add(severity, "dropped", line, message, fix.into());
     }
+}
+
+/// Whether a command that is not known seems to start a launcher or a Python program, also from a text in quotes.
+fn hides_work(args: &[Arg]) -> bool {
+    let launches = |text: &Arg| {
+        let script =
+            text.text.contains(' ').then(|| Script::parse(&text.text).ok()).flatten().unwrap_or_default();
+        script.steps(Variables::default(), &[]).iter().any(launch::starts_ranks)
+    };
+    let may_start = args.first().is_some_and(|program| !is_inert(program.file_name()));
+    behind_unknown(args).is_some() || may_start && args.iter().any(launches)
 }

@@ -3,30 +3,31 @@
 use std::collections::BTreeMap;
 
 use hpurun_job::site::CardDevice;
-use hpurun_shell::{Arg, Script, Span, Step};
+use hpurun_shell::{Arg, Call, Effect, Script, Span, Step, Wrapper};
 
 use super::analysis::{pipelines, tolerated};
 use super::{Outer, Rewriter};
 use crate::direct::{self, Direct};
 use crate::edits::Edits;
-use crate::launch::{self, Launch, Parsed, Place};
-use crate::settings;
-use crate::slurm_only::{self, Reason};
-
-/// How many scripts in quotes may lie inside each other.
-const MAX_NESTING: usize = 4;
+use crate::launch::{self, Launch, Parsed, Place, Ranks};
+use crate::slurm_only::{self, Reason, lists_hosts};
+use crate::variables::OF_A_TASK;
 
 impl Rewriter<'_, '_> {
     pub(super) fn rewrite(&mut self, script: &Script, outer: &Outer) -> (String, Option<Direct>) {
         let line_ends: Vec<usize> = script.text.match_indices('\n').map(|(offset, _)| offset).collect();
-        let line_of = |step: &Step| {
-            outer.line.unwrap_or(1 + line_ends.partition_point(|end| *end < step.statement.span.start))
-        };
+        let line_at = |offset| outer.line.unwrap_or(1 + line_ends.partition_point(|end| *end < offset));
+        let line_of = |step: &Step| line_at(step.statement.span.start);
         let mut variables = self.variables.clone();
         variables.extend(&outer.place.variables);
+        if outer.place.copies != Ranks::Single {
+            OF_A_TASK.split(' ').for_each(|name| variables.set(name, None));
+        }
         let steps = script.steps(variables, &[]);
+        self.check_slips(script, &steps, line_at);
         let (tolerated, pipelines) = (tolerated(script), pipelines(script));
         let (mut edits, mut dropped, mut launches) = (Edits::default(), Vec::new(), Vec::new());
+        let mut function_launches = false;
         let (mut others, mut visible) = (Vec::new(), outer.place.visible);
         for step in steps.iter().filter(|step| !step.context.substituted) {
             let (line, span) = (line_of(step), &step.statement.span);
@@ -46,6 +47,7 @@ impl Rewriter<'_, '_> {
                 allocation: self.allocation,
                 variables: step.named.clone(),
                 copies: outer.place.copies.clone(),
+                srun: outer.place.srun.clone(),
                 visible: self.chosen_gpus(step, line).unwrap_or(visible),
                 repeated: outer.place.repeated || step.context.repeated || step.context.in_function,
                 background: outer.place.background || step.statement.background,
@@ -54,23 +56,45 @@ impl Rewriter<'_, '_> {
                 visible = place.visible;
             }
             let tolerated = outer.tolerated || tolerated.contains(&span.start);
-            match launch::read(&step.args, &place) {
-                Parsed::Launch(launch) => {
-                    self.check(&launch, &place, line);
-                    let (call, text) = self.call(step, &launch, tolerated);
+            let parsed = if step.calls_function && !launch::starts_ranks(step) {
+                Parsed::Other
+            } else {
+                launch::read(&step.args, &place)
+            };
+            function_launches |= step.context.in_function && !matches!(parsed, Parsed::Other);
+            match parsed {
+                Parsed::Launch(mut launch) => {
+                    self.check(script, step, &launch, &place, line);
+                    let quoted = Call::of(&launch.rest).and_then(|call| call.inline_script());
+                    if let Some(changed) =
+                        quoted.and_then(|text| self.rank_script(text, &step.named, 1, line))
+                    {
+                        edits.replace(&changed.word, changed.source());
+                        launch
+                            .rest
+                            .iter_mut()
+                            .filter(|arg| arg.word == changed.word)
+                            .for_each(|arg| *arg = changed.clone());
+                    }
+                    let (call, text) = self.call(script, step, &launch, tolerated, line);
                     edits.replace(&call, text);
                     launches.push((span.start, launch));
                 }
                 Parsed::Inline(launch, text) => {
                     let copies =
                         if launch.replaced.is_empty() { place.copies.clone() } else { launch.ranks.clone() };
-                    let place = Place { copies, ..place };
+                    let place = Place { copies, srun: launch.srun.clone(), ..place };
                     let inner = Outer { line: Some(line), depth: outer.depth + 1, tolerated, place };
                     self.inline(script, step, &launch, &text, &inner, &mut edits);
                 }
                 Parsed::Unsupported(message, fix) => {
                     self.max_ranks = self.max_ranks.max(Some((self.allocation.cards, line)));
                     self.notes.error("unsupported", line, message, fix);
+                }
+                Parsed::Other if tolerated && step.calls_function && function_launches => {
+                    let start = step.args[0].word.start;
+                    edits.replace(&(start..start), "try_function ".into());
+                    others.push(step);
                 }
                 Parsed::Other => others.push(step),
             }
@@ -84,7 +108,9 @@ impl Rewriter<'_, '_> {
         for arg in launches.iter().flat_map(|(_, launch)| &launch.rest) {
             added.extend([&arg.text, " "]);
         }
-        let rendezvous = slurm_only::rendezvous(script, &steps, self.for_gaudi(), &replaced, &added);
+        let connected = self.connected == Some(true);
+        let rendezvous =
+            slurm_only::rendezvous(script, &steps, self.for_gaudi(), connected, &replaced, &added);
         dropped.extend(rendezvous.into_iter().map(|index| (&steps[index], Reason::Rendezvous)));
         for (step, reason) in &dropped {
             self.report(step, *reason, line_of(step), script);
@@ -93,12 +119,13 @@ impl Rewriter<'_, '_> {
         }
         others.retain(|step| !edits.covers(step.statement.span.start));
         for step in others {
-            self.keep(step, line_of(step), &mut edits);
+            self.keep(script, step, line_of(step), &mut edits);
         }
         for step in steps.iter().filter(|step| step.context.substituted) {
             self.substitution(step, line_of(step), &pipelines, script, &mut edits);
         }
-        let direct = direct::find(script, &steps, &edits, launches, self.allocation);
+        let direct =
+            direct::find(script, &steps, &edits, launches, self.allocation).filter(|_| !self.needs_hosts);
         (edits.apply(&script.text), direct)
     }
 
@@ -106,53 +133,32 @@ impl Rewriter<'_, '_> {
         self.context.site.cards.device == CardDevice::Hpu
     }
 
-    /// Converts a script in quotes, and puts it in the place of the command that holds it.
-    fn inline(
+    /// The span from the first launcher up to the program, and the call that replaces it.
+    fn call(
         &mut self,
         script: &Script,
         step: &Step,
         launch: &Launch,
-        text: &str,
-        inner: &Outer,
-        edits: &mut Edits,
-    ) {
-        let line = inner.line.unwrap_or(1);
-        let Some(parsed) = Script::parse(text).ok().filter(|_| inner.depth <= MAX_NESTING) else {
-            let fix = "write its commands directly in the sbatch file";
-            return self.notes.error("unreadable", line, "the quoted script cannot be parsed", fix);
-        };
-        let (text, _) = self.rewrite(&parsed, inner);
-        if text == parsed.text && launch.replaced.is_empty() && launch.warnings.is_empty() {
-            return;
-        }
-        self.report_warnings(launch, line);
-        let written =
-            step.command.assignments.iter().map(|assignment| script.text[assignment.span.clone()].into());
-        let exports = written.chain(launch.variables.iter().map(Arg::as_assignment));
-        let exports: String = exports.map(|assignment: String| format!("export {assignment}\n")).collect();
-        let (open, close) = if step.name() == "eval" { ('{', '}') } else { ('(', ')') };
-        edits.replace(&step.command.span, format!("{open}\n{exports}{text}{close}"));
-    }
-
-    /// The span from the first launcher up to the program, and the call that replaces it.
-    fn call(&self, step: &Step, launch: &Launch, tolerated: bool) -> (Span, String) {
+        tolerated: bool,
+        line: usize,
+    ) -> (Span, String) {
         let first = step.args.len() - launch.rest.len();
         // Arguments that come out of the same variable as the launcher have to be written out.
         let shared = first
             .checked_sub(1)
             .map_or(0, |last| launch.rest.iter().take_while(|arg| arg.word == step.args[last].word).count());
+        self.check_repeated(script, &launch.rest[..shared], line);
         let mut words: Vec<String> = launch.variables.iter().map(Arg::as_assignment).collect();
         words.push(match step.command.literal(0) {
             Some("exec") => "last_launch".into(),
             _ if tolerated => "try_launch".into(),
             _ => "must_launch".into(),
         });
-        words.extend(launch.rank_option(self.allocation));
+        words.push(launch.replaces());
+        words.extend(launch.options(self.allocation));
         words.extend(launch.prefix.iter().map(|word| Arg::literal(word).source()));
         words.extend(launch.rest[..shared].iter().map(Arg::source));
-        let timed = step.command.literal(0) == Some("time")
-            && launch.variables.is_empty()
-            && step.command.assignments.is_empty();
+        let timed = step.command.literal(0) == Some("time") && step.command.assignments.is_empty();
         let start = step.args[0].word.start;
         let (end, gap) = match first.checked_sub(1) {
             Some(last) => (step.args[last].word.end, ""),
@@ -161,26 +167,44 @@ impl Rewriter<'_, '_> {
         (start..end, format!("{}{}{gap}", if timed { "time " } else { "" }, words.join(" ")))
     }
 
-    fn keep(&mut self, step: &Step, line: usize, edits: &mut Edits) {
+    /// Removes the containers and Python environments around a command that is no launch.
+    pub(super) fn drop_wrappers(&mut self, step: &Step, line: usize, edits: &mut Edits) {
+        let mut end = 0;
+        for Wrapper { effect, name, words } in Wrapper::all(&step.args) {
+            let start = end;
+            end += words.len();
+            if !matches!(effect, Effect::Environment | Effect::Container) {
+                continue;
+            }
+            self.report_wrapper(effect, &name, line);
+            // Other arguments that come out of the same variable have to be written out.
+            let (first, last) = (&words[0].word, &words[words.len() - 1].word);
+            let others = step.args[..start].iter().chain(&step.args[end..]);
+            let shared = others.filter(|arg| arg.word == *first || arg.word == *last).map(Arg::source);
+            edits.replace(&(first.start..last.end), Vec::from_iter(shared).join(" "));
+        }
+    }
+
+    pub(super) fn keep(&mut self, script: &Script, step: &Step, line: usize, edits: &mut Edits) {
         self.check_kept(step, line);
         self.check_search_paths(step, line);
+        self.check_folder(step, line);
+        self.drop_wrappers(step, line, edits);
         for assignment in
             step.command.assignments.iter().filter(|assignment| assignment.name == "MASTER_ADDR")
         {
+            let value = script.text[assignment.span.clone()].trim_end_matches(['"', '\'']);
+            if self.allocation.pods == 1
+                && ["localhost", "127.0.0.1"].iter().any(|host| value.ends_with(host))
+            {
+                continue;
+            }
+            self.needs_hosts = true;
             edits.replace(&assignment.span, "MASTER_ADDR=$(first_host)".into());
             self.notes.note("translated", line, "MASTER_ADDR becomes the host of rank 0", "nothing to do");
         }
-        match (step.name(), step.program().get(1).and_then(Arg::known)) {
-            ("cd", Some(folder)) if folder.starts_with('/') => {
-                settings::check_mounted(folder, line, self.context.site, self.notes)
-            }
-            ("pip" | "pip3", Some("install")) if self.allocation.pods > 1 => {
-                let fix = "install into a folder on a volume with --target and export PYTHONPATH, or use an image that has the packages";
-                let message = "this installs on the launcher only, and the ranks run on the workers";
-                self.notes.warning("on-launcher", line, message, fix);
-            }
-            ("" | "export" | "set" | "cd" | "echo" | "declare", _) => {}
-            _ => self.first_kept = self.first_kept.or(Some(line)),
+        if self.allocation.pods > 1 {
+            self.check_on_launcher(script, step, line);
         }
     }
 
@@ -207,11 +231,13 @@ impl Rewriter<'_, '_> {
             // Slurm runs the script on the host of rank 0, and an MPIJob does not.
             (None, _) if step.name() == "hostname" && self.allocation.pods > 1 => (own, "first_host".into()),
             (None, _) if step.name() != "srun" => {
-                if launch::starts_ranks(step) {
+                if launch::starts_ranks(step) && Call::of(&step.args).is_some() {
                     let message = format!("`{}` is not converted inside `$(...)`", step.name());
                     let fix = "run it as a separate command that writes to a file";
                     self.notes.warning("not-read", line, message, fix);
                 }
+                self.check_kept(step, line);
+                self.drop_wrappers(step, line, edits);
                 return;
             }
             _ => {
@@ -227,10 +253,6 @@ impl Rewriter<'_, '_> {
         self.notes.note("translated", line, format!("`{}` becomes `{text}`", step.name()), "nothing to do");
         edits.replace(span, text);
     }
-}
-
-fn lists_hosts(step: &Step) -> bool {
-    step.name() == "scontrol" && step.args.iter().any(|arg| arg.text.starts_with("hostname"))
 }
 
 /// A comment where the statement has its lines to itself at the top level, and elsewhere a command that does nothing.

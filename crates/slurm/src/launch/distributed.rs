@@ -1,70 +1,103 @@
 //! Reads torchrun, accelerate and deepspeed, which start one rank for each GPU.
 
-use hpurun_shell::{Arg, Call, Tool};
+use hpurun_core::counted;
+use hpurun_shell::{Arg, Call, Tool, listed};
 
 use super::ranks::{Ranks, amount, included, list_length, product};
-use super::{Launch, Parsed, Place, USE_ONE_LAUNCHER};
+use super::{Launch, Parsed, Place};
+
+/// Options that say how many ranks there are, or how they connect. hpurun decides all of that.
+const REPLACED: &str = "nproc nproc-per-node nnodes num-processes num-machines num-gpus num-accelerators num-nodes \
+    world-size node-rank machine-rank master-addr master-port main-process-ip main-process-port rdzv-id rdzv-backend \
+    rdzv-endpoint rdzv-conf standalone max-restarts monitor-interval role tee t multi-gpu same-network use-env use-mpi \
+    no-local-rank m module no-python mixed-precision hostfile H launcher gpu-ids i include";
+
+/// Whether an argument is one that only a launcher would get.
+pub(super) fn is_option(arg: &str) -> bool {
+    let name = arg.trim_start_matches('-').split('=').next().unwrap_or_default().replace('_', "-");
+    name == "m" || name.contains(['-']) && listed(REPLACED, &name) || listed("nnodes standalone", &name)
+}
 
 impl Launch {
     /// torchrun or a similar launcher, which srun may have started once on each node.
     pub(super) fn read_distributed(mut self, call: &Call, place: &Place) -> Parsed {
         let Some(script) = call.rest.first() else { return Parsed::Other };
         let allocation = place.allocation;
-        let amount = |arg| amount(arg, allocation);
+        let amount = |arg: &Arg| amount(arg, allocation);
         let copies = match (&self.ranks, &place.copies) {
             (Ranks::Single, Ranks::Single) => Ranks::Count(1),
             (Ranks::Single, copies) | (copies, _) => copies.clone(),
         };
-        let listed = call.value(&["gpu-ids"]).and_then(Arg::known).and_then(list_length);
-        let chosen = listed.or(place.visible).or(self.gpus);
+        let named = call.value(&["gpu-ids"]).and_then(Arg::known).and_then(list_length);
+        let chosen = named.or(place.visible).or(self.srun.as_ref().and_then(|srun| srun.gpus));
+        let chosen = chosen.or(allocation.gpus_per_task.filter(|_| self.srun.is_some()));
         let here = allocation.cards_per_node().min(chosen.unwrap_or(u32::MAX)).max(1);
         let all_here = Ranks::Count(here);
-        let per_node = |names: &[&str]| {
-            call.value(names).map(|value| {
-                if ["gpu", "auto"].contains(&value.text.as_str()) { all_here.clone() } else { amount(value) }
-            })
-        };
-        let nodes = |names: &[&str]| {
-            let value = call.value(names)?;
-            let most = value.known().and_then(|range| range.rsplit(':').next()?.parse::<u32>().ok());
-            Some(most.map_or_else(|| amount(value), |most| Ranks::Count(most.min(allocation.nodes))))
-        };
-        let of_several =
-            nodes(&["nnodes", "num-machines", "num-nodes"]).is_some_and(|nodes| nodes != Ranks::Count(1));
+        let per_node = call.per_node().map(|value| {
+            if ["gpu", "auto"].contains(&value.text.as_str()) { all_here.clone() } else { amount(&value) }
+        });
+        let nodes = call.nodes().map(|value| match (amount(value), &copies) {
+            // A range takes as many as come.
+            (Ranks::Count(most), Ranks::Count(copies)) if value.count().is_none() => {
+                Ranks::Count(most.min(*copies))
+            }
+            (nodes, _) => nodes,
+        });
+        let of_several = nodes.as_ref().is_some_and(|nodes| *nodes != Ranks::Count(1));
         if of_several && allocation.nodes > 1 && copies == Ranks::Count(1) && is_one_per_node(call, place) {
             return Parsed::Unsupported(
-                "this starts the ranks of only one node, but hpurun starts all nodes together",
+                "this starts the ranks of only one node, but hpurun starts all nodes together".into(),
                 "write it once, as `srun --ntasks-per-node=1 LAUNCHER ...`, without a loop over the nodes",
             );
         }
-        let (name, ranks, local_rank) = match call.tool {
-            Tool::Accelerate => (
-                "accelerate",
-                call.value(&["num-processes"]).map_or(product(all_here.clone(), copies), amount),
-                None,
-            ),
+        // These two reach the other nodes themselves.
+        let has_hosts = call.has(&["H", "hostfile"]);
+        let is_told = nodes.is_some() || !call.has(&["config-file"]);
+        if let (Ranks::Count(copies), Ranks::Count(told)) =
+            (&copies, nodes.as_ref().unwrap_or(&Ranks::Count(1)))
+            && copies != told
+            && is_told
+            && !(allocation.resized || has_hosts || call.tool == Tool::Deepspeed && *copies == 1)
+        {
+            let message = format!(
+                "{} is started {} and told of {}, so under Slurm its ranks would not form the one group that they form here",
+                call.tool.name(),
+                counted(*copies, "time"),
+                counted(*told, "node")
+            );
+            self.warnings.push((
+                message,
+                "check the number of ranks; start the launcher once on each node, and tell it their number",
+            ));
+        }
+        let nodes = nodes.unwrap_or(if has_hosts { Ranks::Count(allocation.nodes) } else { copies.clone() });
+        let (ranks, local_rank) = match call.tool {
+            Tool::Accelerate => (call.total().map_or(product(all_here, copies), amount), None),
             Tool::Deepspeed => {
-                let all_nodes =
-                    if call.has(&["H", "hostfile"]) { Ranks::Count(allocation.nodes) } else { copies };
                 let ranks = match call.value(&["i", "include"]) {
                     Some(hosts) => included(hosts, here),
-                    None => product(
-                        per_node(&["num-gpus"]).unwrap_or(all_here.clone()),
-                        nodes(&["num-nodes"]).unwrap_or(all_nodes),
-                    ),
+                    None => product(per_node.unwrap_or(all_here), nodes),
                 };
-                ("deepspeed", ranks, (!call.has(&["no-local-rank"])).then_some("--local_rank"))
+                (ranks, (!call.has(&["no-local-rank"])).then_some("--local_rank"))
             }
+            Tool::GaudiSpawn if has_hosts => (product(all_here, nodes), None),
             _ => {
-                let ranks = product(
-                    per_node(&["nproc-per-node", "nproc"]).unwrap_or(Ranks::Count(1)),
-                    nodes(&["nnodes"]).unwrap_or(copies),
-                );
                 let passes_rank = call.tool == Tool::TorchLaunch && !call.has(&["use-env"]);
-                ("torchrun", ranks, passes_rank.then_some("--local-rank"))
+                (product(per_node.unwrap_or(Ranks::Count(1)), nodes), passes_rank.then_some("--local-rank"))
             }
         };
-        self.report_options(call, name);
+        // With this option, gaudi_spawn.py only chooses the launcher.
+        let own = if call.tool == Tool::GaudiSpawn { " use-deepspeed" } else { "" };
+        self.report_options(call, &format!("{REPLACED}{own}"));
+        if let Some(restarts) = call.value(&["max-restarts"]).filter(|restarts| restarts.text != "0") {
+            if restarts.known().is_some() && restarts.count().is_none() {
+                return Parsed::Unsupported(
+                    format!("`{}` is not a number of restarts", restarts.text),
+                    "write a number",
+                );
+            }
+            self.options.extend([Arg::literal("--restarts"), restarts.clone()]);
+        }
         if call.has(&["config-file"]) && !call.has(&["num-processes"]) {
             let message = "the config file is not read, so each card gets one rank".into();
             self.warnings.push((message, "pass --num_processes if the file has another number"));
@@ -74,19 +107,18 @@ impl Launch {
         } else {
             ranks
         };
-        match call.value(&["mixed-precision"]).map(Arg::known) {
-            Some(Some(precision)) => {
-                self.variables.push(Arg::literal(&format!("ACCELERATE_MIXED_PRECISION={precision}")))
-            }
-            Some(None) => self.warnings.push((
-                "accelerate's --mixed_precision is dropped".into(),
-                "export ACCELERATE_MIXED_PRECISION",
-            )),
-            None => {}
-        }
-        if script.text.starts_with('$') && call.rest.get(1).is_some_and(|next| next.text.ends_with(".py")) {
-            let reason = "the launcher's options are in a variable whose value is known only at run time";
-            return Parsed::Unsupported(reason, USE_ONE_LAUNCHER);
+        // These start a single process as a plain one.
+        self.as_torchrun =
+            self.ranks != Ranks::Count(1) || !matches!(call.tool, Tool::Accelerate | Tool::GaudiSpawn);
+        let precision = call.value(&["mixed-precision"]);
+        self.variables.extend(precision.map(|value| value.spliced(&[(0..0, "ACCELERATE_MIXED_PRECISION=")])));
+        if script.is_anything() {
+            let message = format!(
+                "{} is known only at run time, and is taken to be the program, with no options of {}",
+                script.text,
+                call.tool.name()
+            );
+            self.warnings.push((message, "if it holds such options, write them on this line"));
         }
         let module = if call.has(&["m", "module"]) { "-m " } else { "" };
         let python = if call.has(&["no-python"]) { "" } else { "python3 " };

@@ -1,6 +1,6 @@
 //! Rank counts, known now or as shell arithmetic.
 
-use hpurun_shell::Arg;
+use hpurun_shell::{Arg, Piece};
 
 use crate::allocation::Allocation;
 use crate::slurm_only;
@@ -13,6 +13,37 @@ pub enum Ranks {
     Count(u32),
     /// Shell arithmetic whose value is known only at run time.
     Expression(String),
+}
+
+impl Ranks {
+    /// The number, as shell source.
+    pub fn source(&self) -> String {
+        match self {
+            Self::Single => "1".into(),
+            Self::Count(count) => count.to_string(),
+            Self::Expression(source) => format!("$(({source}))"),
+        }
+    }
+}
+
+/// Whether a launcher's argument is a number, a known range of numbers, or a word for all cards.
+pub fn is_count(arg: &Arg) -> bool {
+    let is_digits = |piece: &Piece| match piece {
+        Piece::Known(text) => text.bytes().all(|byte| byte.is_ascii_digit()),
+        Piece::Unknown { .. } => true,
+    };
+    match arg.known() {
+        Some(text) => {
+            ["gpu", "auto"].contains(&text) || text.split([':', '-']).all(|end| end.parse::<u32>().is_ok())
+        }
+        None => most(arg).pieces.iter().all(is_digits),
+    }
+}
+
+/// The upper end of a range such as `1:4`.
+pub fn most(range: &Arg) -> Arg {
+    let start = range.text.trim_start_matches(|c: char| c.is_ascii_digit()).strip_prefix([':', '-']);
+    range.after(start.map_or(0, |rest| range.text.len() - rest.len()))
 }
 
 /// The GPUs in `0,2,3`.
@@ -32,7 +63,10 @@ pub fn included(hosts: &Arg, per_node: u32) -> Ranks {
 }
 
 pub fn amount(arg: &Arg, allocation: &Allocation) -> Ranks {
-    let mut source = arg.text.clone();
+    if ["gpu", "auto"].contains(&arg.text.as_str()) {
+        return Ranks::Count(allocation.cards_per_node());
+    }
+    let mut source = most(arg).text;
     for start in ["$(nvidia-smi", "$(scontrol"] {
         let command = source.find(start).and_then(|at| Some(at..at + source[at..].find(')')? + 1));
         if let Some((count, command)) =
@@ -54,7 +88,7 @@ pub fn product(left: Ranks, right: Ranks) -> Ranks {
     };
     match (left, right) {
         (Ranks::Count(left), Ranks::Count(right)) => Ranks::Count(left.saturating_mul(right)),
-        (only, Ranks::Count(1)) => only,
+        (only, Ranks::Count(1)) | (Ranks::Count(1) | Ranks::Single, only) => only,
         (left, right) => Ranks::Expression(format!("{} * {}", source(left), source(right))),
     }
 }

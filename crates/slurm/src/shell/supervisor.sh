@@ -12,38 +12,46 @@ if [ "${1-}" != --supervised ]; then
   while kill -0 $script 2>/dev/null; do wait $script; done
   wait $script
   status=$?
-  [ $status = 0 ] && [ -s "$hpurun_state/failed" ] && read -r status <"$hpurun_state/failed"
-  [ -n "$stopped" ] || kill $(running) 2>/dev/null
-  flock "$hpurun_state/running" true
+  # As under Slurm, what the script leaves running is ended, and does not count.
+  [ -n "$stopped" ] || for run in $(running); do kill $run 2>/dev/null && echo "^$run " >>"$hpurun_state/ended"; done
+  flock "$hpurun_state/running" touch "$hpurun_state/ended" "$hpurun_state/failed"
+  [ $status != 0 ] || read -r _ status < <(grep -vf "$hpurun_state/ended" "$hpurun_state/failed")
   rm -rf "$hpurun_state" 2>/dev/null
-  exit "$status"
+  exit "${status:-0}"
 fi
 hpurun_state=$2
 shift 2
 
-# `hpurun run`, with a run folder for each call.
-try_launch() {
-  local - step=1 signal run
+# launch RECORD LAUNCHERS ARG...: `hpurun run ARG...` in the place of those launchers, with a run folder of its own.
+# A failure is added to the file RECORD.
+hpurun_launch() {
+  local - hpurun_number=1 hpurun_step=0 hpurun_signal hpurun_run hpurun_killed=
   set +eux
-  until mkdir "$hpurun_state/$step" 2>/dev/null; do [ -d "$hpurun_state" ] || exit; step=$((step + 1)); done
+  flock --shared 9
+  until mkdir "$hpurun_state/$hpurun_number" 2>/dev/null; do [ -d "$hpurun_state" ] || exit; ((hpurun_number++)); done
+  [[ $2 != srun* ]] || until mkdir "$hpurun_state/srun-$hpurun_step" 2>/dev/null; do
+    [ -d "$hpurun_state" ] || exit; ((hpurun_step++))
+  done
   (
-    exec 9<"$hpurun_state/running" && flock --shared 9 && : >"$hpurun_state/running/$BASHPID"
-    [ -z "$@OUT@" ] || export @OUT@=$@OUT@/step-$step
-    unset MASTER_ADDR WORLD_SIZE RANK LOCAL_RANK
-    exec "${HPURUN:-hpurun}" run "$@"
+    : >"$hpurun_state/running/$BASHPID"
+    [ -z "$@OUT@" ] || export @OUT@=$@OUT@/step-$hpurun_number
+    @REPLACES@=$2,step=$hpurun_step exec "${HPURUN:-hpurun}" run "${@:3}"
   ) <&0 &
-  run=$!
+  hpurun_run=$!
   # So that `must_launch ... & kill $!` reaches the ranks.
-  [ $BASHPID = $$ ] || for signal in TERM USR1 USR2; do trap "hpurun_killed=1; kill -$signal $run" $signal; done
-  while kill -0 $run 2>/dev/null; do wait $run; done
-  rm -f "$hpurun_state/running/$run"
-  wait $run
-}
-# Like try_launch, but a failure makes the job fail, even if later commands succeed.
-must_launch() {
-  try_launch "$@" && return
-  set -- $?
-  [ -n "${hpurun_killed-}" ] || [ ! -d "$hpurun_state" ] || echo "$1" >>"$hpurun_state/failed"
-  return "$1"
-}
+  [ $BASHPID = $$ ] || for hpurun_signal in TERM USR1 USR2; do
+    trap "hpurun_killed=1; kill -$hpurun_signal $hpurun_run" $hpurun_signal
+  done
+  while kill -0 $hpurun_run 2>/dev/null; do wait $hpurun_run; done
+  rm -f "$hpurun_state/running/$hpurun_run"
+  wait $hpurun_run
+  set -- "$1" $?
+  [ $2 = 0 ] || [ -n "$hpurun_killed" ] || echo "$hpurun_run $2" >>"$1"
+  return $2
+} 9<"$hpurun_state/running"
+# A failure makes the job fail, even if later commands succeed.
+must_launch() { hpurun_launch "${hpurun_record:-$hpurun_state/failed}" "$@"; }
+# The script deals with a failure itself: that of a launch, or of the launches in one of its functions.
+try_launch() { hpurun_launch /dev/null "$@"; }
+try_function() { hpurun_record=/dev/null "$@"; }
 last_launch() { must_launch "$@"; exit; }

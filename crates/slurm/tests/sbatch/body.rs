@@ -1,4 +1,7 @@
-use crate::{converted, file, job, problems, task};
+use hpurun_job::Secret;
+use hpurun_slurm::Submission;
+
+use crate::{SUBMISSION, converted, converted_as, file, job, problems, task};
 
 const ONE_NODE: &str = "-t5 -n4 -G4";
 const TWO_NODES: &str = "-t5 -N2 --ntasks-per-node=1 --gres=gpu:8";
@@ -29,6 +32,10 @@ fn each_launcher_becomes_the_command() {
         ("CUDA_VISIBLE_DEVICES=0 torchrun --nproc_per_node=gpu a.py", "run -n 1 a.py"),
         ("srun -n1 --gres=gpu:2 torchrun --nproc_per_node gpu a.py", "run -n 2 a.py"),
         ("PY=$(which python)\nsrun $PY a.py", "PY=$(which python)\nmust_launch -n 4 a.py"),
+        ("torchrun --max-restarts 3 --nproc_per_node 4 a.py", "run -n 4 --restarts 3 a.py"),
+        ("python ../gaudi_spawn.py --world_size 4 --use_mpi a.py --x", "run -n 4 a.py --x"),
+        ("srun shifter --image=x uv run python a.py", "run -n 4 a.py"),
+        ("RATE=\nsrun python a.py ${RATE:-0.1} ${STEPS:-5}", "run -n 4 a.py 0.1 5"),
         ("accelerate launch --gpu_ids 0,1,3 a.py", "run -n 3 a.py"),
         ("set -euo pipefail\nLR=0.1\nARGS=(--lr $LR)\nexec srun apptainer exec --nv -B /a x.sif python a.py \"${ARGS[@]}\"", "run -n 4 a.py --lr 0.1"),
     ]);
@@ -60,7 +67,13 @@ fn other_shell_code_is_unchanged() {
         ("N=1\nfit() { torchrun --nproc_per_node $N a.py; }\nN=4\nfit", "N=1\nfit() { must_launch -n $((${N})) a.py; }\nN=4\nfit"),
         ("deepspeed --no_local_rank --include localhost:0,2 a.py *", "must_launch -n 2 a.py *"),
         ("srun bash -c 'python a.py --deepspeed x.json'", "must_launch -n 4 bash -c 'python a.py --deepspeed x.json'"),
-        ("srun -n1 --export=A=1 bash -c 'conda activate x && python a.py'", "(\nexport A=1\n: && must_launch a.py\n)"),
+        ("srun -n1 --export=A=1 bash -c 'conda activate x && python a.py'", "A=1 must_launch bash -c ': && python a.py'"),
+        ("D=$(pwd)\nsrun bash -c \"uv run python a.py $D \\$SLURM_PROCID\"", "D=$(pwd)\nmust_launch -n 4 bash -c ' python a.py '\"${D}\"' $SLURM_PROCID'"),
+        ("set -e\nbash -c 'false; torchrun a.py'", "set -e\n(\nset +e\nfalse; must_launch -n 1 a.py\n)"),
+        ("conda run -n x pip list\nsrun python a.py", " pip list\nmust_launch -n 4 a.py"),
+        (". s.sh\nR=${R:-0.1}\nC=\"srun python a.py $R\"\n$C", ". s.sh\nR=${R:-0.1}\nC=\"srun python a.py $R\"\nmust_launch -n 4 a.py ${R}"),
+        ("F='*.npz'\nsrun python a.py $F", "F='*.npz'\nmust_launch -n 4 a.py $F"),
+        ("read P\nsrun $P", "read P\nmust_launch -n 4 -- $P"),
         ("bash -c \"torchrun a.py --id 'j$SLURM_JOB_ID'\"", "(\nmust_launch -n 1 a.py --id 'j'\"${SLURM_JOB_ID}\"''\n)"),
         ("scontrol show hostnames >hosts\nsrun python a.py", "job_hosts >hosts\nmust_launch -n 4 a.py"),
         ("srun python a.py data/*.npz", "must_launch -n 4 a.py data/*.npz"),
@@ -96,15 +109,34 @@ fn unconverted_commands_are_reported_at_their_line() {
         ("srun python a.py\nsbatch next.sbatch", "4 dropped"),
         ("accelerate launch --config_file x.yaml --num_processes 4 a.py", "3 not-translated"),
         ("srun python a.py --device=cuda:0", "3 not-translated"),
-        ("srun bash -c 'module load x && python a.py'", "3 not-translated"),
+        ("srun bash -c 'module load x && python a.py'", "3 dropped"),
         ("apptainer exec x.sif bash -c 'torchrun --nproc_per_node 4 a.py'", "3 not-translated"),
         ("for i in 0 1 2 3; do CUDA_VISIBLE_DEVICES=$i python a.py & done\nwait", "3 not-translated"),
         ("python -c 'import torch; assert torch.cuda.is_available()'\nsrun python a.py", "3 not-translated"),
         ("export LD_LIBRARY_PATH=/usr/local/cuda/lib64\nsrun python a.py", "3 not-translated"),
         ("A=$(torchrun a.py)\nsrun python b.py $A", "3 not-read"),
-        ("srun bash <<E\npython a.py\nE", "3 not-read"),
+        ("srun -n1 bash <<E\ntrue\nE\nsrun python a.py", "3 not-read"),
         ("horovodrun -np 4 python a.py\nsrun python b.py", "3 not-read"),
         ("trap 'scontrol requeue 1' USR1\nsrun python a.py", "3 not-read"),
+        ("srun site_wrapper python a.py", "3 not-read"),
+        ("srun solver --fast", "3 not-read"),
+        ("profiler record torchrun a.py\nsrun python b.py", "3 not-read"),
+        ("srun bash -c 'source setup.sh; python a.py'", "3 not-read"),
+        ("srun bash -c 'python a.py --backend nccl'", "3 not-translated"),
+        ("srun bash -c 'python a.py $SCRATCH $SLURM_STEP_ID $RANK'", "3 unset-variable"),
+        ("srun python a.py $SLURM_GPUS_PER_NODE", "3 unset-variable"),
+        (
+            "srun -n2 bash -c 'torchrun --nnodes 2 --nproc_per_node 2 a.py --node $SLURM_PROCID'",
+            "3 not-translated",
+        ),
+        ("srun -n2 torchrun --standalone --nproc_per_node 2 a.py", "3 not-translated"),
+        ("srun --ntasks-per-node=1 torchrun --nproc_per_node 4 a.py", "3 not-translated"),
+        ("srun python a.py <input", "3 not-translated"),
+        ("srun -n2 python a.py &\nsrun -n2 python b.py", "4 not-translated"),
+        ("C=\"srun python a.py $(date)\"\n$C", "4 not-translated"),
+        ("srun python a.py \\\n  # --lr 1 \\\n  --epochs 3", "4 comment-after-continuation"),
+        ("module load cuda/12 gcc\nmodule load pytorch\nsrun python a.py", "4 dropped"),
+        ("srun /opt/env/bin/python a.py", "3 dropped"),
         ("python a.py", "3 idle-cards"),
         ("echo hello", "1 no-launch"),
     ] {
@@ -120,6 +152,14 @@ fn unsupported_launches_are_errors() {
         (ONE_NODE, "mpirun -n 1 ./a : -n 3 ./b", "3 unsupported"),
         (ONE_NODE, "true\necho 'open", "4 unreadable"),
         (ONE_NODE, "", "1 no-launch"),
+        (ONE_NODE, "read X; srun $X -u torchrun a.py", "3 unsupported"),
+        (ONE_NODE, "read X; torchrun $X --nproc_per_node 2 a.py", "3 unsupported"),
+        (ONE_NODE, "retry srun python a.py", "3 unsupported"),
+        (ONE_NODE, "srun -n four python a.py", "3 unsupported"),
+        (ONE_NODE, "srun -n1", "3 unsupported"),
+        (ONE_NODE, "torchrun --nproc_per_node $GPUS a.py", "3 unset-variable"),
+        ("-t5 -n5000", "srun python a.py", "3 too-many-ranks"),
+        (TWO_NODES, "srun site_wrapper exec torchrun --nnodes 2 a.py", "3 unsupported"),
         (
             TWO_NODES,
             "for i in 0 1; do srun -N1 -n1 torchrun --nnodes 2 --node_rank $i a.py & done",
@@ -135,4 +175,28 @@ fn unsupported_launches_are_errors() {
             problems(&text)
         );
     }
+}
+
+#[test]
+fn a_default_is_not_taken_for_a_variable_that_may_be_set() {
+    let text = file(ONE_NODE, "srun python a.py ${RATE:-0.1}");
+    for secret in ["settings", "RATE=settings/rate"] {
+        let secrets = [secret.parse::<Secret>().unwrap()];
+        let job = converted_as(&text, &Submission { secrets: &secrets, ..SUBMISSION }).job.unwrap();
+        assert_eq!(task(&job), "must_launch -n 4 a.py ${RATE:-0.1}");
+    }
+    let findings =
+        converted_as(&text, &Submission { shell_variables: &["RATE".into()], ..SUBMISSION }).findings;
+    assert!(findings.iter().any(|finding| finding.fix == "pass --env RATE"), "{findings:?}");
+}
+
+#[test]
+fn work_that_moves_to_the_launcher_is_a_warning() {
+    let body = "mkdir -p out\ncp data.tar $SLURM_TMPDIR\n./prepare\nsrun -n16 python a.py";
+    assert_eq!(problems(&file(TWO_NODES, body)), ["4 on-launcher", "5 on-launcher"]);
+}
+
+#[test]
+fn regrouping_the_nodes_is_a_warning() {
+    assert_eq!(problems(&file("-t5 -N2 --gres=gpu:1", "srun python a.py")), ["2 regrouped"]);
 }

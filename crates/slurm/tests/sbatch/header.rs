@@ -32,8 +32,8 @@ fn directives_stop_at_the_first_command() {
 #[test]
 fn each_gpu_option_sets_cards_and_ranks() {
     for (header, cards, command) in [
-        ("--gres=gpu", 1, "run -n 1"),
-        ("--gres=gpu:v100", 1, "run -n 1"),
+        ("--gres=gpu", 1, "run"),
+        ("--gres=gpu:v100", 1, "run"),
         ("--gres=gpu:2080ti:2,lscratch:100 -n2", 2, "run -n 2"),
         ("--gpus=h100:4", 4, "run"),
         ("-N2 --gpus-per-node=a:3,b:1 --ntasks-per-node=4", 8, "run -n 8"),
@@ -76,6 +76,21 @@ fn settings_reach_the_job() {
         (Some("/home/ada/b"), "1", "x=y")
     );
     assert_eq!(crate::job(&file("-G1 --requeue --no-requeue", SRUN)).retries, 0);
+}
+
+#[test]
+fn a_parent_folder_is_that_of_a_links_target() {
+    let home = tempfile::tempdir().unwrap();
+    let home = home.path().canonicalize().unwrap();
+    std::fs::create_dir_all(home.join("real/work")).unwrap();
+    std::os::unix::fs::symlink("real/work", home.join("link")).unwrap();
+    let link = home.join("link").display().to_string();
+    let folder = |header, body| {
+        let conversion = converted_as(&file(header, body), &Submission { folder: Some(&link), ..SUBMISSION });
+        conversion.job.unwrap().working_dir.map(std::path::PathBuf::from)
+    };
+    assert_eq!(folder("-G1 --chdir ../b", SRUN), Some(home.join("real/b")));
+    assert_eq!(folder("-G1", "cd ../b\npython a.py"), Some(home.join("b")));
 }
 
 #[test]

@@ -19,6 +19,9 @@ const SUBMISSION: Submission = Submission {
     time: None,
     arguments: &[],
     variables: &[],
+    secrets: &[],
+    shell_variables: &[],
+    has_requirements: false,
 };
 
 fn converted_as(text: &str, submission: &Submission) -> Conversion {
@@ -30,6 +33,9 @@ fn converted_as(text: &str, submission: &Submission) -> Conversion {
         let found = hpurun_lint::lint("job.yaml", &yaml, &conversion.site).expect("it can be read");
         // The conversion itself warns of idle cards.
         assert!(found.iter().all(|finding| finding.rule == "idle-cards"), "{found:?} for {text}");
+    }
+    if let Some(Job { task: Task::Hpurun(words), .. }) = &conversion.job {
+        assert!(hpurun_request::Request::parse(words.clone()).is_ok(), "{words:?} for {text}");
     }
     conversion
 }
@@ -49,12 +55,16 @@ fn job(text: &str) -> Job {
     conversion.job.unwrap_or_else(|| panic!("{text}\n{:#?}", conversion.findings))
 }
 
-/// The job's command, or the body of its script.
+/// The job's command, or the body of its script without the word that names each launch's launchers.
 fn task(job: &Job) -> String {
     match &job.task {
         Task::Hpurun(words) => words.join(" "),
         Task::Script(script) => {
-            script.text.split("sbatch file.\n").last().unwrap_or_default().trim_end().into()
+            let mut parts =
+                script.text.split("sbatch file.\n").last().unwrap_or_default().trim_end().split("_launch ");
+            let start = parts.next().unwrap_or_default().to_owned();
+            parts
+                .fold(start, |all, part| all + "_launch " + part.split_once(' ').map_or("", |(_, rest)| rest))
         }
         other => panic!("{other:?}"),
     }
@@ -88,7 +98,14 @@ fn two_nodes_become_one_launch_and_each_dropped_line_is_reported() {
     let mut lines: Vec<_> = findings.iter().filter_map(|finding| finding.line).collect();
     lines.dedup();
     assert_eq!(lines, [3, 6, 9, 11, 12, 13, 15, 16, 17, 18, 19, 20, 22, 25]);
-    assert_eq!(problems(TWO_NODES), [""; 0]);
+    assert_eq!(problems(TWO_NODES), ["12 dropped", "13 dropped"]);
+    let with_packages = converted_as(TWO_NODES, &Submission { has_requirements: true, ..SUBMISSION });
+    assert!(with_packages.findings.iter().all(|finding| finding.severity == hpurun_core::Severity::Note));
+    assert!(
+        findings
+            .iter()
+            .any(|finding| finding.line == Some(13) && finding.fix.contains("--requirements FILE"))
+    );
 }
 
 #[test]
@@ -119,6 +136,22 @@ proptest! {
         if let Some(Job { task: Task::Script(script), .. }) = converted(&text).job && parses(&text)? {
             prop_assert!(parses(&script.text)?, "{}", script.text);
         }
+    }
+
+    #[test]
+    fn a_launcher_is_converted_or_reported_whatever_is_around_it(
+        before in prop::collection::vec(select(vec![
+            "srun", "srun -n1", "srun $X", "time", "env A=1", "wrap", "wrap exec --", "uv run", "uv run --new x", "shifter",
+            "apptainer exec a.sif", "$X", "./wrap.sh", "ssh node",
+        ]), 0..4),
+        launcher in select(vec!["torchrun --nproc_per_node 2", "mpirun -n 2 python", "python gaudi_spawn.py --world_size 2"]),
+        form in select(vec!["_", "bash -c '_'", "srun -n1 bash -c 'cd a; _'", "sh -c '_' name", "A=$(_)", "C='_'; $C", "f() { _; }; f", "eval '_'", "retry '_'"]),
+    ) {
+        let line = form.replace('_', &format!("{} {launcher} a.py", before.join(" ")));
+        let text = file("-t5 -G2", &format!("read X\n{line}\ntrue"));
+        let is_reported = problems(&text).iter().any(|problem| problem.starts_with("4 ") && !problem.ends_with("idle-cards"));
+        let is_converted = converted(&text).job.is_some_and(|job| task(&job).contains("_launch -n 2 a.py"));
+        prop_assert!(is_reported || is_converted, "{}", line);
     }
 
     #[test]
