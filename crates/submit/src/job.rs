@@ -38,6 +38,11 @@ pub fn resolve_job(flags: &JobFlags) -> Result<(Job, Site)> {
             time: flags.time,
             arguments: &flags.command,
             variables: &flags.env,
+            secrets: &flags.secret,
+            shell_variables: &Vec::from_iter(
+                std::env::vars_os().filter_map(|(name, _)| name.into_string().ok()),
+            ),
+            has_requirements: false,
         };
         let (mut job, mut site) = sbatch::convert(&submission, &site)?;
         site.generation = flags.generation.clone().or(site.generation);
