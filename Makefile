@@ -18,7 +18,7 @@ export HPURUN_TEST_TCH := $(TCH)
 tch_cargo = PATH="$(CURDIR)/$(BIN):$$PATH" LIBTORCH_USE_PYTORCH=1 \
 	cargo $(1) --locked --profile $(PROFILE) --package hpurun-tch --features libtorch
 
-.PHONY: run build programs compile wheel dist check test test-compat test-frameworks test-install test-cluster tools lint setup
+.PHONY: run build programs compile wheel dist check test test-compat test-frameworks test-install test-slurm test-cluster tools lint setup
 
 run: programs
 	$(BIN)/hpurun train --dataset sample
@@ -111,6 +111,12 @@ test-install: .venv/requirements-dev.txt .tools/glibc-2.17/conda-meta
 .tools/glibc-2.17/conda-meta:
 	micromamba create --yes --quiet --prefix $(CURDIR)/.tools/glibc-2.17 --channel conda-forge sysroot_linux-64=2.17
 
+# Needs root, for a network of its own.
+SLURM_PACKAGES := slurmctld slurmd slurm-client munge iproute2
+test-slurm: programs .venv/requirements-dev.txt
+	.ci/system-packages $(SLURM_PACKAGES)
+	$(BIN)/python -m pytest python/tests/slurm
+
 # Needs root and MPIJOB_SCHEMAS: see docs/development/cluster-tests.md.
 test-cluster: programs .venv/requirements-dev.txt
 	.ci/setup-cluster
@@ -118,6 +124,7 @@ test-cluster: programs .venv/requirements-dev.txt
 
 # All that the tests beyond `make test` fetch or build without hpurun, so that .ci/run can do it during the build.
 tools: $(COMPAT)/ready .tools/openmpi-5/bin/mpirun .tools/glibc-2.17/conda-meta $(ZIG)/bin/old-glibc-cc
+	.ci/system-packages $(SLURM_PACKAGES)
 	.ci/setup-cluster
 	$(PYTHON) containers/tests/images.py
 
