@@ -72,3 +72,15 @@ fn a_misspelt_rule_is_refused() {
     let (code, _, stderr) = lint(&["job.yaml", "--allow", "final-slep"]);
     assert!(code == Some(2) && stderr.contains("write final-sleep"), "{stderr}");
 }
+
+#[test]
+fn a_secret_is_reported_and_never_shown() {
+    let folder = TempDir::new().unwrap();
+    let file = folder.path().join("secret.yaml");
+    std::fs::write(&file, POD.replace("train.py", "train.py --token abcdefgh | tee log")).unwrap();
+    for flags in [&[][..], &["--json"], &["--allow", "plain-secret"]] {
+        let (code, stdout, stderr) = lint(&[flags, &[file.to_str().unwrap()]].concat());
+        assert_eq!((code, stdout.contains("plain-secret")), (Some(1), !flags.contains(&"--allow")));
+        assert!(!(stdout + &stderr).contains("abcdefgh"), "{flags:?}");
+    }
+}

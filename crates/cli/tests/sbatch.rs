@@ -23,7 +23,7 @@ def note(text):
 def save(number, _):
     time.sleep(0.3)
     note(f"saved on {signal.Signals(number).name}")
-    sys.exit(0)
+    sys.exit(7 if "fail" in sys.argv else 0)
 
 if "wait" in sys.argv:
     signal.signal(signal.SIGTERM, save)
@@ -165,6 +165,9 @@ fn a_failed_training_fails_the_job_unless_the_script_deals_with_it() {
         ("if python train.py fail; then exit 1; fi", 0),
         ("launch() { python train.py $1; }\nlaunch fail\necho done", 7),
         ("nvidia-smi -l 5 >gpu.csv &\nmonitor=$!\npython train.py\nkill $monitor", 0),
+        ("fit() { python train.py $1; }\nfit fail || fit again", 0),
+        ("{ python train.py fail; touch over; } &\nuntil [ -e over ]; do sleep 0.05; done", 7),
+        ("python train.py wait &\nuntil [ -s notes ]; do sleep 0.05; done", 0),
         ("exec python train.py\nexit 3", 0),
         ("python train.py\nexit 3", 3),
         ("python train.py wait &\nuntil [ -s notes ]; do sleep 0.1; done\nkill $!\nwait", 0),
@@ -178,6 +181,12 @@ fn a_stopped_job_lets_its_ranks_save() {
     let home = Home::with("-n2 -G2", "srun python train.py wait | cat\npython train.py too-late");
     assert_eq!(home.stop(), Some(143));
     assert_eq!(home.notes(), ["saved on SIGTERM", "saved on SIGTERM", "wait", "wait"]);
+}
+
+#[test]
+fn a_launch_that_fails_after_its_script_has_ended_still_counts() {
+    let body = "srun python train.py wait fail &\nuntil grep -q saved notes; do sleep 0.01; done";
+    assert_eq!(Home::with("-n2 -G2 --signal=USR1@30", body).stop(), Some(7));
 }
 
 #[test]

@@ -182,6 +182,10 @@ impl Variables {
                 Some(number) => vec![Piece::Known(number.to_string())],
                 None => unknown(&script[span.clone()]),
             },
+            // It is split at other characters than blanks.
+            Part::Variable { span, .. } if !quoted && self.values.contains_key("IFS") => {
+                unknown(&script[span.clone()])
+            }
             Part::Variable { name, default: Some(default), or_empty, .. } if self.lacks(name, *or_empty) => {
                 default.parts.iter().flat_map(|(part, _)| self.pieces(part, quoted, script)).collect()
             }

@@ -159,7 +159,12 @@ fn scan<'t>(root: Node<'t>, text: &str, script: &mut Script) -> Result<Vec<Node<
                 let assigns =
                     inside.iter().any(|child| ASSIGNING.split(' ').any(|sign| sign == child.kind()));
                 for name in inside.iter().filter(|child| child.kind() == "variable_name") {
-                    let span = name.byte_range();
+                    let mut span = name.byte_range();
+                    if node.kind() == "simple_expansion"
+                        && text[span.clone()].starts_with(|c: char| c.is_ascii_digit())
+                    {
+                        span.end = span.start + 1;
+                    }
                     let guarded = fallback || in_test;
                     script.uses.push(Use { name: text[span.clone()].into(), span, guarded, assigns });
                 }

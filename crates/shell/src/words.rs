@@ -40,6 +40,18 @@ fn push_parts(node: Node, text: &str, quoted: bool, parts: &mut Vec<(Part, bool)
                 parts.push((Part::Text(unescape(rest, true)), true));
             }
         }
+        // The grammar takes `$1_a` for one name.
+        "simple_expansion"
+            if source
+                .trim_start()
+                .get(1..)
+                .is_some_and(|name| name.starts_with(|c: char| c.is_ascii_digit())) =>
+        {
+            let span = start_of(node, text)..start_of(node, text) + 2;
+            let (name, rest) = (text[span.start + 1..span.end].into(), &text[span.end..node.end_byte()]);
+            parts.push((Part::Variable { name, default: None, or_empty: false, span }, quoted));
+            parts.extend((!rest.is_empty()).then(|| (Part::Text(rest.into()), quoted)));
+        }
         "simple_expansion" | "expansion" => parts.push((variable(node, text), quoted)),
         "arithmetic_expansion" => {
             let expression = node.named_child(0).map_or(Arithmetic::Other, |inner| arithmetic(inner, text));

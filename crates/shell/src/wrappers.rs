@@ -44,7 +44,7 @@ impl<'a> Wrapper<'a> {
             ("time", _) => (Effect::None, "-f -o", 0),
             ("nice", _) => (Effect::None, "-n", 0),
             ("stdbuf", _) => (Effect::None, "-i -o -e", 0),
-            ("env", _) if !verb.starts_with('-') => (Effect::None, "", 0),
+            ("env" | "command", _) if !verb.starts_with('-') => (Effect::None, "", 0),
             ("env", _) => (Effect::Control, "-u -C", 0),
             ("timeout", _) => (Effect::Control, "-k -s --kill-after --signal", 1),
             ("numactl", _) => (Effect::Control, "-C -N -i -m -p", 0),

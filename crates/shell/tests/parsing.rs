@@ -73,6 +73,7 @@ fn run_time_values_stay_unknown() {
         "N=1; M=$((N += 1)); show $N",
         "N=1; grep -q a b && N=2; show $N",
         "P='*.pt'; show $P",
+        "L=a,b; IFS=,; show $L",
     ] {
         assert_eq!(last_args(text)[1].known(), None, "{text}");
     }
@@ -96,7 +97,7 @@ fn a_value_does_not_outlast_the_variable_that_it_read() {
 #[test]
 fn a_trace_enters_each_call_of_a_function() {
     let text =
-        "f() { show $1 ${2:-b} $N; }; g() { f x \"$1\"; }; unused() { show never; }; N=1; f a; N=2 g 'c'";
+        "f() { show $1_x ${2:-b} $N; }; g() { f x \"$1\"; }; unused() { show never; }; N=1; f a; N=2 g 'c'";
     let script = Script::parse(text).unwrap();
     let shown = script.trace(Variables::default(), &[]).into_iter().filter(|step| step.name() == "show");
     assert_eq!(Vec::from_iter(shown.flat_map(|step| step.args).map(|arg| arg.text)), by_bash(text));

@@ -45,7 +45,9 @@ struct Rewriter<'a, 'n> {
     needs_hosts: bool,
     /// Whether it runs another file in its own shell.
     sources: bool,
-    /// The variables from which a number of ranks is computed.
+    /// The top folders of the paths that have been reported.
+    unmounted: HashSet<String>,
+    /// The variables from which a launcher's numbers are computed.
     in_counts: HashSet<String>,
     /// The variables that the ranks' quoted scripts read and do not set: where, and whether they may be unset.
     read_by_ranks: BTreeMap<String, (usize, bool)>,
@@ -99,6 +101,7 @@ impl Body {
             connected: None,
             needs_hosts: false,
             sources: false,
+            unmounted: HashSet::new(),
             in_counts: HashSet::new(),
             read_by_ranks: BTreeMap::new(),
         };
@@ -147,7 +150,7 @@ impl Body {
                 notes.error(
                     "unset-variable",
                     line,
-                    format!("${name} is not set in the job, and the number of ranks needs it"),
+                    format!("${name} is not set in the job, and a launcher needs it as a number"),
                     fix,
                 );
             } else {

@@ -4,6 +4,7 @@ use std::path::{Component, Path, PathBuf};
 
 use hpurun_core::Severity::{Note, Warning};
 use hpurun_job::{Array, Job, Site};
+use hpurun_shell::listed;
 
 use crate::allocation::{self, Allocation};
 use crate::header::{Directive, Header};
@@ -160,6 +161,13 @@ fn follow(base: &str, path: &str, target: impl Fn(&Path) -> Option<PathBuf>) -> 
         }
     }
     resolved.to_string_lossy().into_owned()
+}
+
+/// Whether a path is on a volume, or in a folder that every Pod has.
+pub fn is_reachable(path: &str, site: &Site) -> bool {
+    let top = path.split('/').nth(1).unwrap_or_default();
+    site.volume_of(path).is_some()
+        || listed("bin dev etc lib lib64 proc run sbin scratch sys tmp usr var", top)
 }
 
 pub fn check_mounted(folder: &str, line: usize, site: &Site, notes: &mut Notes) {

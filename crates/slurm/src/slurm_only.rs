@@ -1,10 +1,11 @@
 //! What a script does only because it runs under Slurm, on a cluster with modules and NVIDIA cards.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use hpurun_shell::{Arg, Call, Script, Span, Step, Tool, activates_environment, in_spans, listed, names_in};
 
 use crate::allocation::Allocation;
+use crate::launch::starts_ranks;
 
 /// hpurun gives each rank these.
 const RENDEZVOUS: [&str; 6] = ["MASTER_ADDR", "MASTER_PORT", "WORLD_SIZE", "RANK", "LOCAL_RANK", "NODE_RANK"];
@@ -102,10 +103,25 @@ pub fn rendezvous(
     let mut exported: HashSet<&str> =
         declarations.flat_map(|step| &step.args).map(|arg| arg.text.as_str()).collect();
     exported.retain(|name| !provided(name));
+    // A line that runs a program of the user's does more than compute an address.
+    let is_work = |step: &&Step| {
+        let is_own = |arg: &Arg| {
+            [".py", ".sh"].iter().any(|end| arg.text.ends_with(end)) || arg.text.starts_with("./")
+        };
+        let asks_address = step
+            .args
+            .iter()
+            .any(|arg| arg.text.contains("hostname") || listed("ip ifconfig getent", &arg.text));
+        step.context.substituted && (step.args.iter().any(is_own) || starts_ranks(step) && !asks_address)
+    };
+    let work: BTreeSet<usize> = steps.iter().filter(is_work).map(|step| step.statement.span.start).collect();
     let mut candidates: Vec<usize> = Vec::new();
     let mut setters: HashMap<&str, Vec<usize>> = HashMap::new();
     for (index, step) in steps.iter().enumerate().filter(|(_, step)| !step.context.substituted) {
         let span = &step.statement.span;
+        if work.range(span.clone()).next().is_some() {
+            continue;
+        }
         let text = &script.text[span.clone()];
         let reads_tainted = script
             .uses_in(span)

@@ -46,12 +46,19 @@ pub fn in_field(text: &str) -> Option<&str> {
     })
 }
 
-/// The first `${NAME}` or `{{ name }}` in a text.
+/// The first `${NAME}`, `$NAME` or `{{ name }}` in a text.
 fn template(text: &str) -> Option<&str> {
-    [("${", "}"), ("{{", "}}")].into_iter().find_map(|(open, close)| {
-        let start = text.find(open)?;
-        Some(&text[start..start + text[start..].find(close)? + close.len()])
-    })
+    let bare = text.find('$').map(|start| {
+        let is_name = |c: char| c.is_ascii_uppercase() || c == '_';
+        &text[start..text.len() - text[start + 1..].trim_start_matches(is_name).len()]
+    });
+    [("${", "}"), ("{{", "}}")]
+        .into_iter()
+        .find_map(|(open, close)| {
+            let start = text.find(open)?;
+            Some(&text[start..start + text[start..].find(close)? + close.len()])
+        })
+        .or(bare.filter(|name| name.len() > 2))
 }
 
 pub fn check(workload: &Workload, report: &mut Report) {

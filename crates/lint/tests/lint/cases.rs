@@ -78,6 +78,7 @@ fn structure() -> Vec<Case> {
         ("/home/ada", "/home/$USER", "placeholder @ hostPath"),
         ("/home/ada", "/home/ada/usernames", ""),
         ("vault.habana.ai", "${REGISTRY}", "placeholder @ REGISTRY"),
+        ("vault.habana.ai", "$REGISTRY", "placeholder @ REGISTRY"),
         ("gaudi: 2", "gaudi: ${CARDS}", "placeholder @ CARDS"),
         ("name: digits", "name: \"job-{{ .Name }}\"", "placeholder @ job-"),
         ("      resources:", "        - {name: OUT, value: \"${HOME}/out\"}\n      resources:", "unexpanded-variable @ OUT"),

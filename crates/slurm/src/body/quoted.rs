@@ -1,6 +1,11 @@
 //! Scripts in quotes: those that hold a launch, and those that are the ranks' own program.
 
-use hpurun_shell::{Arg, Call, Script, Step, Tool, Variables, is_inert, listed};
+use std::collections::{BTreeSet, HashSet};
+
+use hpurun_shell::{
+    Arg, Call, Command, Piece, Script, Statement, Step, Tool, Use, Variables, in_spans, is_inert, listed,
+    names_in,
+};
 
 use super::analysis::free_variables;
 use super::{Outer, Rewriter};
@@ -40,6 +45,9 @@ impl Rewriter<'_, '_> {
         }
         self.report_warnings(launch, line);
         self.check_repeated(script, &step.args, line);
+        if step.name() != "eval" {
+            self.check_exported(script, step, line);
+        }
         if launch.ranks != Ranks::Single {
             self.check_runs_once(&text, line);
         }
@@ -60,28 +68,64 @@ impl Rewriter<'_, '_> {
         edits.replace(&step.command.span, format!("{open}\n{start}{text}{close}"));
     }
 
+    /// A new shell saw only exported variables, and a subshell sees all.
+    fn check_exported(&mut self, script: &Script, step: &Step, line: usize) {
+        let pieces = step.args.last().into_iter().flat_map(|text| &text.pieces);
+        let deferred =
+            pieces.filter_map(|piece| if let Piece::Known(text) = piece { Some(text) } else { None });
+        let mut hidden: BTreeSet<&str> = BTreeSet::new();
+        for text in deferred {
+            hidden.extend(names_in(text).filter(|name| {
+                [format!("${name}"), format!("${{{name}")].iter().any(|it| text.contains(it))
+            }));
+        }
+        let commands = || script.all_statements().filter_map(Statement::command);
+        let assigned: HashSet<_> = commands().flat_map(Command::defines).collect();
+        hidden.retain(|name| assigned.contains(name) && !name.starts_with("SLURM"));
+        for command in commands().filter(|command| command.declares || command.span == step.command.span) {
+            let bare = (1..command.words.len()).filter_map(|index| command.literal(index));
+            command
+                .assignments
+                .iter()
+                .map(|it| it.name.as_str())
+                .chain(bare)
+                .for_each(|name| _ = hidden.remove(name));
+        }
+        if let Some(name) = hidden.first() {
+            let message = format!("the quoted script now sees ${name}, although that is not exported");
+            self.notes.warning(
+                "not-translated",
+                line,
+                message,
+                "export it if that is what you meant, or rename it",
+            );
+        }
+    }
+
     /// Every task ran this script, and now it runs once.
     fn check_runs_once(&mut self, converted: &str, line: usize) {
         let script = Script::parse(converted).unwrap_or_default();
-        for step in script.steps(Variables::default(), &[]) {
-            let uses = script.uses_in(&step.statement.span);
-            let of_a_task =
-                uses.iter().find(|used| listed(OF_A_TASK, &used.name)).filter(|_| step.name() != "echo");
+        let steps = script.steps(Variables::default(), &[]);
+        let fix = "give each other command an `srun` of its own, and let the program read its place from RANK or GROUP_RANK";
+        let printed = steps.iter().filter(|step| step.name() == "echo" && !step.context.substituted);
+        let printed = Vec::from_iter(printed.map(|step| step.command.span.clone()));
+        let of_a_task = |used: &&Use| listed(OF_A_TASK, &used.name) && !in_spans(&printed, used.span.start);
+        if let Some(Use { name, .. }) = script.uses.iter().find(of_a_task) {
+            let message =
+                format!("the quoted script runs once, not once in each task, so ${name} is the first task's");
+            self.notes.warning("not-translated", line, message, fix);
+        }
+        for step in &steps {
             let is_launch = listed("must_launch try_launch last_launch", step.name());
-            let is_single = is_launch && step.args.get(1).is_some_and(|word| !word.text.contains("torchrun"));
-            let message = match (of_a_task, step.name()) {
-                (Some(used), _) => {
-                    format!(
-                        "the quoted script runs once, not once in each task, so ${} is the first task's",
-                        used.name
-                    )
+            let what = match step.name() {
+                _ if is_launch && step.args.get(1).is_some_and(|word| !word.text.contains("torchrun")) => {
+                    "a program".into()
                 }
-                _ if is_single => "a program in the quoted script runs once, not once in each task".into(),
-                (_, "" | "source" | "." | "job_hosts" | "first_host") => continue,
-                (_, name) if is_launch || is_inert(name) && !listed("cp rsync tar", name) => continue,
-                (_, name) => format!("`{name}` in the quoted script runs once, not once in each task"),
+                "" | "source" | "." | "job_hosts" | "first_host" => continue,
+                name if is_launch || is_inert(name) && !listed("cp rsync tar", name) => continue,
+                name => format!("`{name}`"),
             };
-            let fix = "give each other command an `srun` of its own, and let the program read its place from RANK or GROUP_RANK";
+            let message = format!("{what} in the quoted script runs once, not once in each task");
             self.notes.warning("not-translated", line, message, fix);
         }
     }
@@ -120,7 +164,7 @@ impl Rewriter<'_, '_> {
                 None => {
                     self.chosen_gpus(step, line);
                     self.check_search_paths(step, line);
-                    self.check_folder(step, line);
+                    self.check_paths(step, step.program(), line);
                     self.check_arguments(step.program(), line);
                     self.drop_wrappers(step, line, &mut edits);
                     match Call::of(&step.args).and_then(|call| call.inline_script()) {

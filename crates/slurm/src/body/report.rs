@@ -2,8 +2,7 @@
 
 use hpurun_core::{MAX_RANKS, Severity};
 use hpurun_shell::{
-    Arg, Call, Effect, Script, Step, Tool, Variables, behind_unknown, is_inert, listed, names_in,
-    starts_elsewhere,
+    Arg, Call, Effect, Script, Step, Tool, Variables, behind_unknown, is_inert, listed, starts_elsewhere,
 };
 
 use super::Rewriter;
@@ -51,18 +50,17 @@ impl Rewriter<'_, '_> {
         let fix = "if the program is written for CUDA, convert it with `hpurun port`";
         self.notes.note("launch", line, format!("{from} becomes `hpurun run{option}`"), fix);
         self.report_warnings(launch, line);
-        if let Ranks::Expression(source) = &launch.ranks {
-            let read = names_in(source).filter(|name| source.contains(&format!("${{{name}}}")));
-            self.in_counts.extend(read.map(String::from));
-            if resized {
-                let message = "this number of ranks is known only at run time, so --cards does not change it";
-                self.notes.warning(
-                    "resized",
-                    line,
-                    message,
-                    "compute it from $SLURM_NNODES and $SLURM_GPUS_ON_NODE",
-                );
-            }
+        let counts = format!("{option} {}", launch.replaces());
+        self.in_counts
+            .extend(counts.split("${").skip(1).filter_map(|rest| Some(rest.split_once('}')?.0.into())));
+        if resized && matches!(launch.ranks, Ranks::Expression(_)) {
+            let message = "this number of ranks is known only at run time, so --cards does not change it";
+            self.notes.warning(
+                "resized",
+                line,
+                message,
+                "compute it from $SLURM_NNODES and $SLURM_GPUS_ON_NODE",
+            );
         }
         if at_once > ranks && (pods > 1 || ranks > 1) {
             let message = "launches that run at the same time all start on the job's first cards";
@@ -82,11 +80,16 @@ impl Rewriter<'_, '_> {
             self.check_program(&launch.rest, line);
         }
         self.check_arguments(&launch.rest, line);
+        self.check_paths(step, &launch.rest, line);
     }
 
     /// What the ranks run is not Python.
     fn check_program(&mut self, args: &[Arg], line: usize) {
         let program = &args[0];
+        if program.text.ends_with(".ipynb") {
+            let fix = "turn it into a script with `jupyter nbconvert --to script`";
+            return self.notes.error("unsupported", line, format!("{} is a notebook", program.text), fix);
+        }
         let is_own = program.text.contains('/') || program.text.ends_with(".py");
         let is_there = is_inert(&program.text) || listed("env false hl-smi printenv", &program.text);
         let is_wrapper = hides_work(args);
@@ -180,10 +183,26 @@ impl Rewriter<'_, '_> {
         }
     }
 
-    pub(super) fn check_folder(&mut self, step: &Step, line: usize) {
-        let folder = step.program().get(1).and_then(Arg::known).filter(|folder| folder.starts_with('/'));
-        if let Some(folder) = folder.filter(|_| step.name() == "cd") {
-            settings::check_mounted(folder, line, self.context.site, self.notes);
+    /// The old cluster's folders are seldom this one's. Each is reported once.
+    pub(super) fn check_paths(&mut self, step: &Step, args: &[Arg], line: usize) {
+        let exported = step.assigned.iter().filter(|_| step.command.declares || !args.is_empty());
+        let args = args.iter().filter(|_| !listed("awk echo grep printf sed tr", step.name()));
+        for arg in args.chain(exported.map(|(_, value)| value)) {
+            let value = arg.text.split_once('=').map_or(arg.text.as_str(), |(_, value)| value);
+            let path = value.split([':', ' ']).next().unwrap_or_default();
+            let top = path.strip_prefix('/').and_then(|path| path.split('/').next()).unwrap_or_default();
+            let is_name = top.starts_with(char::is_alphabetic)
+                && top.chars().all(|c| c.is_alphanumeric() || "-_.".contains(c));
+            let known = path.split('$').next().unwrap_or_default();
+            // A variable may complete the path of a volume.
+            let may_be_mounted =
+                known != path && self.context.site.volumes.values().any(|it| it.path.starts_with(known));
+            // A new Pod's /scratch has no folder to change to.
+            let is_there = settings::is_reachable(known, self.context.site)
+                && !(step.name() == "cd" && top == "scratch" && known == path);
+            if is_name && !may_be_mounted && !is_there && self.unmounted.insert(top.into()) {
+                settings::check_mounted(path, line, self.context.site, self.notes);
+            }
         }
     }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use hpurun_job::site::CardDevice;
-use hpurun_shell::{Arg, Call, Effect, Script, Span, Step, Wrapper};
+use hpurun_shell::{Arg, Call, Effect, Script, Span, Step, Tool, Wrapper};
 
 use super::analysis::{pipelines, tolerated};
 use super::{Outer, Rewriter};
@@ -90,6 +90,13 @@ impl Rewriter<'_, '_> {
                 Parsed::Unsupported(message, fix) => {
                     self.max_ranks = self.max_ranks.max(Some((self.allocation.cards, line)));
                     self.notes.error("unsupported", line, message, fix);
+                }
+                Parsed::Other if step.name() == "hpurun" && launch::starts_ranks(step) => {
+                    self.max_ranks = self.max_ranks.max(Some((self.allocation.cards, line)));
+                    let program = &step.program()[0].word;
+                    if &script.text[program.clone()] == "hpurun" {
+                        edits.replace(program, r#""${HPURUN:-hpurun}""#.into());
+                    }
                 }
                 Parsed::Other if tolerated && step.calls_function && function_launches => {
                     let start = step.args[0].word.start;
@@ -183,12 +190,19 @@ impl Rewriter<'_, '_> {
             let shared = others.filter(|arg| arg.word == *first || arg.word == *last).map(Arg::source);
             edits.replace(&(first.start..last.end), Vec::from_iter(shared).join(" "));
         }
+        let is_python = Call::of(&step.args).is_some_and(|call| call.tool == Tool::Python);
+        if let Some(python) = step.program().first().filter(|program| is_python && program.text.contains('/'))
+            && step.args.iter().filter(|arg| arg.word == python.word).count() == 1
+        {
+            self.report_wrapper(Effect::Environment, &python.text, line);
+            edits.replace(&python.word, "python3".into());
+        }
     }
 
     pub(super) fn keep(&mut self, script: &Script, step: &Step, line: usize, edits: &mut Edits) {
         self.check_kept(step, line);
         self.check_search_paths(step, line);
-        self.check_folder(step, line);
+        self.check_paths(step, step.program(), line);
         self.drop_wrappers(step, line, edits);
         for assignment in
             step.command.assignments.iter().filter(|assignment| assignment.name == "MASTER_ADDR")
