@@ -12,7 +12,7 @@ use crate::settings::Settings;
 const SUPERVISOR: &str = include_str!("shell/supervisor.sh");
 const HOSTS: &str = include_str!("shell/hosts.sh");
 /// Set by bash, the image or the script's own first lines.
-const ALWAYS_SET: &str = "0 PATH PWD OLDPWD RANDOM SECONDS HOSTNAME PYTHONPATH LD_LIBRARY_PATH PIPESTATUS LINENO IFS UID PPID \
+const ALWAYS_SET: &str = "0 PATH PWD OLDPWD RANDOM SECONDS HOSTNAME PYTHONPATH LD_LIBRARY_PATH PIPESTATUS LINENO UID PPID \
     OPTARG OPTIND REPLY HOME USER SLURM_JOB_ID SLURM_JOBID SLURM_NODELIST SLURM_JOB_NODELIST SLURMD_NODENAME";
 /// These are set only for a script that reads them. Slurm sets the first for tasks alone.
 const UNEXPORTED: [(&str, &str); 2] =
@@ -70,6 +70,7 @@ impl Context<'_> {
         let is_secret = |secret: &Secret| matches!(secret, Secret::Key { variable, .. } if variable == name);
         slurm.map(|(name, _)| name).chain(set_at_run_time()).any(|provided| provided == name)
             || name.starts_with("BASH")
+            || name == "IFS"
             || job.env.contains_key(name)
             || self.secrets(job).any(is_secret)
             || name.parse().is_ok_and(|number: usize| number <= self.submission.arguments.len())

@@ -100,7 +100,9 @@ def started():
         (folder / "slurm.conf").write_text(SETTINGS.format(folder=folder))
         (folder / "gres.conf").write_text(f"Name=gpu File={folder}/gpu[0-3] Flags=nvidia_gpu_env\n")
         isolated = ["setpriv", "--pdeathsig=KILL", "unshare", "--net", "--uts", "--pid", "--mount-proc", "--kill-child"]
-        process = subprocess.Popen([*isolated, "bash", "-ec", START], cwd=folder, env=environment(folder), stdout=log, stderr=log)
+        process = subprocess.Popen(
+            [*isolated, "bash", "-ec", START], cwd=folder, env=environment(folder), stdout=log, stderr=log
+        )
         try:
             slurm = Slurm(folder, process)
             wait_until(slurm.is_ready, 120)

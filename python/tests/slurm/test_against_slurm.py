@@ -53,14 +53,15 @@ SCRIPTS = {
     "regrouped": (TWO_NODES, "srun python see.py $SLURM_NTASKS $SLURM_TASKS_PER_NODE", 4, 0),
     "steps": (
         TWO_NODES,
-        "python see.py before\nfor n in 2 3; do srun -n $n python see.py $n; done\nsrun -N1 -n1 -J last python see.py\nexit 4",
+        "python see.py before\nfor n in 2 3; do srun -n $n python see.py $n; done\n"
+        "srun -N1 -n1 -J last python see.py\nexit 4",
         7,
         4,
     ),
     "values of the run": (
         "--gres=gpu:1",
-        'RATE=0.2\nsource settings.sh\nRATE=${RATE:-0.1} SIZE=${SIZE:-8} FILES="*.sh"\nRUN="srun python see.py $RATE $SIZE"\n'
-        '$RUN $FILES "$1"\nRATE=0.3\neval "python see.py $RATE"',
+        'RATE=0.2\nsource settings.sh\nRATE=${RATE:-0.1} SIZE=${SIZE:-8} FILES="*.sh"\n'
+        'RUN="srun python see.py $RATE $SIZE"\n$RUN $FILES "$1"\nRATE=0.3\neval "python see.py $RATE"',
         2,
         0,
     ),
@@ -110,7 +111,9 @@ def take_seen(folder):
 
 def run_converted(hpurun, folder, cards_per_node):
     """Run the command of the manifest's Pod, or of its launcher, as a kubelet would."""
-    (folder / "site.toml").write_text(f'extends = "voyager"\nimage.has_hpurun = true\nnodes.gaudi.cards = {cards_per_node}')
+    (folder / "site.toml").write_text(
+        f'extends = "voyager"\nimage.has_hpurun = true\nnodes.gaudi.cards = {cards_per_node}'
+    )
     flags = ["--json", "--site=site.toml", "--user=ada", "--mount=.", "--from-sbatch=job.sbatch", "--", "an argument"]
     spec = json.loads(hpurun("manifest", *flags, env={"PWD": str(folder)}).stdout)["spec"]
     roles = spec.get("mpiReplicaSpecs")
