@@ -11,6 +11,8 @@ rules! {
     PLAIN: Warning "plain-secret" "A token or password is in the manifest, where anyone who can list the namespace's Pods can read it";
 }
 
+/// Each is searched for in the whole command.
+const MAX_PER_COMMAND: usize = 100;
 const FIX: &str = "keep it in a Secret (`kubectl create secret generic`), and set a variable from that with \
     `valueFrom.secretKeyRef` or `hpurun submit --secret`";
 
@@ -63,5 +65,7 @@ fn in_script(program: &Program) -> Vec<usize> {
 fn found(words: &[String], variables: impl IntoIterator<Item = (String, String)>) -> Vec<String> {
     let mut values = secrets::find(words, variables);
     values.retain(|value| !value.starts_with('/') && !value.contains(['$', '<', '`']));
+    values.dedup();
+    values.truncate(MAX_PER_COMMAND);
     values
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use hpurun_shell::{Script, Statement};
+use hpurun_shell::{Script, Span, Statement, in_spans};
 
 use crate::report::{Report, rules};
 use crate::workload::{Container, Workload};
@@ -35,6 +35,7 @@ pub fn check(workload: &Workload, report: &mut Report) {
             script.comments.iter().map(|span| (program.line(span.start), &script.text[span.clone()]));
         let in_script = definitions(comments);
         let mut known = defined(container, script);
+        let printing = printing(script);
         for used in &script.uses {
             let name = used.name.as_str();
             if is_provided(name) || known.contains(name) {
@@ -42,7 +43,7 @@ pub fn check(workload: &Workload, report: &mut Report) {
             }
             let line = program.line(used.span.start);
             match in_script.get(name).or(in_yaml.get(name)) {
-                Some(_) if only_printed(container, used.span.start) => continue,
+                Some(_) if in_spans(&printing, used.span.start) => continue,
                 Some(definition) => {
                     let message = format!(
                         "${name} is empty, because its definition on line {definition} is commented out"
@@ -69,13 +70,13 @@ fn defined<'a>(container: &Container<'a>, script: &'a Script) -> HashSet<&'a str
     names
 }
 
-/// Whether an offset lies in an `echo`, where an empty value does no harm.
-fn only_printed(container: &Container, offset: usize) -> bool {
-    let mut own = container
-        .commands
-        .iter()
-        .filter(|command| container.program.is_some_and(|program| std::ptr::eq(program, command.program)));
-    own.any(|command| command.step.name() == "echo" && command.step.command.span.contains(&offset))
+/// Where a script only prints, so that an empty value does no harm.
+fn printing(script: &Script) -> Vec<Span> {
+    let commands = script.statements.iter().flat_map(Statement::descendants).filter_map(Statement::command);
+    commands
+        .filter(|command| command.literal(0) == Some("echo"))
+        .map(|command| command.span.clone())
+        .collect()
 }
 
 /// The variables that comments would define as `- name: X` or as `export X=`, with their lines.

@@ -22,6 +22,16 @@ pub fn free_variables(script: &Script) -> BTreeMap<&str, bool> {
     free
 }
 
+/// The variables that the script sets and never exports.
+pub fn unexported(script: &Script) -> HashSet<&str> {
+    let mut names: HashSet<_> = script.all_statements().flat_map(Statement::defines).collect();
+    for command in script.all_statements().filter_map(Statement::command).filter(|command| command.declares) {
+        let bare = (1..command.words.len()).filter_map(|index| command.literal(index));
+        command.defines().into_iter().chain(bare).for_each(|name| _ = names.remove(name));
+    }
+    names
+}
+
 /// The start of each statement whose failure the script handles, with a condition or with more than a message.
 pub fn tolerated(script: &Script) -> HashSet<usize> {
     let mut handled: Vec<&Statement> = Vec::new();

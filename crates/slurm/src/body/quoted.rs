@@ -1,11 +1,8 @@
 //! Scripts in quotes: those that hold a launch, and those that are the ranks' own program.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::HashSet;
 
-use hpurun_shell::{
-    Arg, Call, Command, Piece, Script, Statement, Step, Tool, Use, Variables, in_spans, is_inert, listed,
-    names_in,
-};
+use hpurun_shell::{Arg, Call, Piece, Script, Step, Tool, Use, Variables, in_spans, is_inert, listed};
 
 use super::analysis::free_variables;
 use super::{Outer, Rewriter};
@@ -45,9 +42,6 @@ impl Rewriter<'_, '_> {
         }
         self.report_warnings(launch, line);
         self.check_repeated(script, &step.args, line);
-        if step.name() != "eval" {
-            self.check_exported(script, step, line);
-        }
         if launch.ranks != Ranks::Single {
             self.check_runs_once(&text, line);
         }
@@ -69,29 +63,17 @@ impl Rewriter<'_, '_> {
     }
 
     /// A new shell saw only exported variables, and a subshell sees all.
-    fn check_exported(&mut self, script: &Script, step: &Step, line: usize) {
-        let pieces = step.args.last().into_iter().flat_map(|text| &text.pieces);
+    pub(super) fn check_exported(&mut self, step: &Step, unexported: &HashSet<&str>, line: usize) {
+        let pieces =
+            step.args.last().into_iter().flat_map(|text| &text.pieces).filter(|_| step.name() != "eval");
         let deferred =
             pieces.filter_map(|piece| if let Piece::Known(text) = piece { Some(text) } else { None });
-        let mut hidden: BTreeSet<&str> = BTreeSet::new();
-        for text in deferred {
-            hidden.extend(names_in(text).filter(|name| {
-                [format!("${name}"), format!("${{{name}")].iter().any(|it| text.contains(it))
-            }));
-        }
-        let commands = || script.all_statements().filter_map(Statement::command);
-        let assigned: HashSet<_> = commands().flat_map(Command::defines).collect();
-        hidden.retain(|name| assigned.contains(name) && !name.starts_with("SLURM"));
-        for command in commands().filter(|command| command.declares || command.span == step.command.span) {
-            let bare = (1..command.words.len()).filter_map(|index| command.literal(index));
-            command
-                .assignments
-                .iter()
-                .map(|it| it.name.as_str())
-                .chain(bare)
-                .for_each(|name| _ = hidden.remove(name));
-        }
-        if let Some(name) = hidden.first() {
+        let mut read = deferred.flat_map(|text| text.split('$').skip(1)).filter_map(|rest| {
+            rest.trim_start_matches('{').split(|c: char| !c.is_alphanumeric() && c != '_').next()
+        });
+        let is_given =
+            |name: &str| name.starts_with("SLURM") || step.assigned.iter().any(|(given, _)| *given == name);
+        if let Some(name) = read.find(|name| unexported.contains(name) && !is_given(name)) {
             let message = format!("the quoted script now sees ${name}, although that is not exported");
             self.notes.warning(
                 "not-translated",

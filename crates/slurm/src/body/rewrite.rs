@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use hpurun_job::site::CardDevice;
 use hpurun_shell::{Arg, Call, Effect, Script, Span, Step, Tool, Wrapper};
 
-use super::analysis::{pipelines, tolerated};
+use super::analysis::{pipelines, tolerated, unexported};
 use super::{Outer, Rewriter};
 use crate::direct::{self, Direct};
 use crate::edits::Edits;
@@ -25,7 +25,7 @@ impl Rewriter<'_, '_> {
         }
         let steps = script.steps(variables, &[]);
         self.check_slips(script, &steps, line_at);
-        let (tolerated, pipelines) = (tolerated(script), pipelines(script));
+        let (tolerated, pipelines, unexported) = (tolerated(script), pipelines(script), unexported(script));
         let (mut edits, mut dropped, mut launches) = (Edits::default(), Vec::new(), Vec::new());
         let mut function_launches = false;
         let (mut others, mut visible) = (Vec::new(), outer.place.visible);
@@ -86,6 +86,9 @@ impl Rewriter<'_, '_> {
                     let place = Place { copies, srun: launch.srun.clone(), ..place };
                     let inner = Outer { line: Some(line), depth: outer.depth + 1, tolerated, place };
                     self.inline(script, step, &launch, &text, &inner, &mut edits);
+                    if edits.covers(step.command.span.end - 1) {
+                        self.check_exported(step, &unexported, line);
+                    }
                 }
                 Parsed::Unsupported(message, fix) => {
                     self.max_ranks = self.max_ranks.max(Some((self.allocation.cards, line)));
