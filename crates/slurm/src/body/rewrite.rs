@@ -52,6 +52,9 @@ impl Rewriter<'_, '_> {
                 repeated: outer.place.repeated || step.context.repeated || step.context.in_function,
                 background: outer.place.background || step.statement.background,
             };
+            if step.name() == "wait" && step.args.len() == 1 {
+                self.in_background = 0;
+            }
             if step.command.declares || step.args.is_empty() {
                 visible = place.visible;
             }

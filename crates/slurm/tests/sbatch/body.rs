@@ -143,7 +143,7 @@ fn unconverted_commands_are_reported_at_their_line() {
         ("srun -n2 torchrun --standalone --nproc_per_node 2 a.py", "3 not-translated"),
         ("srun --ntasks-per-node=1 torchrun --nproc_per_node 4 a.py", "3 not-translated"),
         ("srun python a.py <input", "3 not-translated"),
-        ("srun -n2 python a.py &\nsrun -n2 python b.py", "4 not-translated"),
+        ("srun -n2 python a.py &\nsrun -n2 python b.py\nwait\nsrun python c.py", "4 not-translated"),
         ("C=\"srun python a.py $(date)\"\n$C", "4 not-translated"),
         ("srun python a.py \\\n  # --lr 1 \\\n  --epochs 3", "4 comment-after-continuation"),
         ("module load cuda/12 gcc\nmodule load pytorch\nsrun python a.py", "4 dropped"),
