@@ -4,6 +4,7 @@ use std::path::{Component, Path, PathBuf};
 
 use hpurun_core::Severity::{Note, Warning};
 use hpurun_job::{Array, Job, Site};
+use hpurun_shell::listed;
 
 use crate::allocation::{self, Allocation};
 use crate::header::{Directive, Header};
@@ -118,9 +119,10 @@ pub fn apply(
     match header.take_last(&["requeue", "no-requeue"]) {
         Some(Directive { name: "requeue", line, .. }) => {
             job.retries = RETRIES_FOR_REQUEUE;
-            let message =
-                format!("the job is retried up to {RETRIES_FOR_REQUEUE} times, after a failure of any kind");
-            notes.note("translated", line, message, "pass --retries to change the number");
+            let message = format!(
+                "the job is retried up to {RETRIES_FOR_REQUEUE} times after a failure of any kind, not only after a node's failure or preemption"
+            );
+            notes.warning("not-translated", line, message, "pass --retries to change the number");
         }
         Some(_) => job.retries = 0,
         None => {}
@@ -137,16 +139,35 @@ pub fn apply(
     settings
 }
 
-/// `path` as seen from `base`, without `.` and `..`.
-pub fn resolve(base: &str, path: &str) -> String {
+/// `path` as the system finds it from `base`: `..` leads out of the folder that a link points to.
+fn resolve(base: &str, path: &str) -> String {
+    follow(base, path, |folder| folder.canonicalize().ok().filter(|_| folder.is_symlink()))
+}
+
+/// Where the shell's `cd` leads, for which `..` only removes the name before it.
+pub fn change_folder(base: &str, path: &str) -> String {
+    follow(base, path, |_| None)
+}
+
+fn follow(base: &str, path: &str, target: impl Fn(&Path) -> Option<PathBuf>) -> String {
     let mut resolved = PathBuf::new();
     for part in Path::new(base).join(path).components() {
         match part {
-            Component::ParentDir => drop(resolved.pop()),
+            Component::ParentDir => {
+                resolved = target(&resolved).unwrap_or(resolved);
+                resolved.pop();
+            }
             _ => resolved.push(part),
         }
     }
     resolved.to_string_lossy().into_owned()
+}
+
+/// Whether a path is on a volume, or in a folder that every Pod has.
+pub fn is_reachable(path: &str, site: &Site) -> bool {
+    let top = path.split('/').nth(1).unwrap_or_default();
+    site.volume_of(path).is_some()
+        || listed("bin dev etc lib lib64 proc run sbin scratch sys tmp usr var", top)
 }
 
 pub fn check_mounted(folder: &str, line: usize, site: &Site, notes: &mut Notes) {

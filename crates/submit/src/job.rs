@@ -44,6 +44,11 @@ pub fn resolve_job_in(flags: &JobFlags, here: &Path) -> Result<(Job, Site)> {
             time: flags.time,
             arguments: &flags.command,
             variables: &flags.env,
+            secrets: &flags.secret,
+            shell_variables: &Vec::from_iter(
+                std::env::vars_os().filter_map(|(name, _)| name.into_string().ok()),
+            ),
+            has_requirements: flags.requirements.is_some(),
         };
         let (mut job, mut site) = sbatch::convert(&submission, &site)?;
         site.generation = flags.generation.clone().or(site.generation);
