@@ -4,6 +4,7 @@ import contextlib
 import fcntl
 import os
 import re
+import shutil
 import subprocess
 import sys
 
@@ -12,7 +13,7 @@ import images
 import pytest
 from machine import until
 from operator_stand_in import Operator
-from tenant import SCHEMAS, Tenant, install_schema, kubectl
+from tenant import CACHE, SCHEMAS, Tenant, install_schema, kubectl
 
 FAILED = pytest.StashKey[bool]()
 
@@ -35,6 +36,7 @@ def pytest_runtestloop(session):
     if hasattr(session.config, "workerinput") or session.config.option.collectonly:
         return (yield)
     images.build()
+    shutil.rmtree(CACHE / "environments", ignore_errors=True)
     with running_cluster():
         images.load([cluster.BIN / "ctr", "--namespace", "k8s.io", "images", "import", "-"])
         install_schema(SCHEMAS[-1])

@@ -1,7 +1,6 @@
 """The user's packages, code and tokens, and what is known of a job while it runs and after it has gone."""
 
 import json
-import os
 import subprocess
 import sys
 
@@ -28,7 +27,7 @@ def test_requirements_are_installed_once_over_the_images_torch(demo):
     # The node has no network, so the real package comes from a folder.
     download = [sys.executable, "-m", "pip", "download", "--quiet", "--no-deps", "einops==0.8.1"]
     subprocess.run([*download, "--dest", demo.home / "wheels"], check=True)
-    demo.write("base.txt", f"einops>=0.8\n--find-links wheels\n--no-index\nunique; python_version == '{os.getpid()}'\n")
+    demo.write("base.txt", "einops>=0.8\n--find-links wheels\n--no-index\npywin32; os_name == 'nt'\n")
     (demo.home / "requirements.txt").write_bytes(b"\xef\xbb\xbftorch==2.1.0\r\n\r\ntriton==2.1.0\r\n-r base.txt\r\n")
     demo.write("see.py", SEE_PACKAGES)
     flags = ["--requirements=requirements.txt", "--wait"]

@@ -1,5 +1,6 @@
 """Reads the Markdown pages, and runs the terminal sessions in them. CONTRIBUTING.md has their conventions."""
 
+import os
 import re
 import subprocess
 from dataclasses import dataclass, field
@@ -9,6 +10,7 @@ from markdown_it import MarkdownIt
 
 ROOT = Path(__file__).resolve().parents[2]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
+LORA = ROOT / "docs/tutorials/7-lora.md"
 # With its unit of size or time, which changes as it grows.
 NUMBER = r"-?\d+(?:[.,]\d+)*(?:e-?\d+)?(?:\s+[KMG]iB|\s+s\b|m ?\d+s\b|[ms]\b)?"
 
@@ -75,3 +77,12 @@ def follow(typed, folder, env, adapt=lambda command: command):
         print(f"$ {step.command}\n{done.stdout}")
         assert done.returncode == (int(after.shown[0]) if after.command == "echo $?" else 0), step.command
         assert first_missing(step.shown, done.stdout) is None, step.command
+
+
+def follow_on_a_laptop(page, home, hpurun):
+    (home / "hpurun").symlink_to(ROOT)
+    (home / "tutorials").mkdir()
+    # Downloads stay where they were, so that each is made once.
+    caches = {"XDG_CACHE_HOME": os.environ.get("XDG_CACHE_HOME", str(Path.home() / ".cache"))}
+    env = {**os.environ, **caches, "HOME": str(home), "PATH": f"{hpurun.parent}:{os.environ['PATH']}"}
+    follow(session(page, "laptop"), home / "tutorials", env)

@@ -35,7 +35,7 @@ def test_each_launch_runs_on_the_workers_and_a_failed_one_fails_the_job(hpurun, 
     assert roles["Worker"]["replicas"] == 2
 
     env = os.environ | launcher(tmp_path) | {"HPURUN": str(HPURUN), "HPURUN_DEVICE": "cpu"}
-    command = container["command"] + container["args"]
+    command = [HPURUN, *container["command"][1:], *container["args"]]
     done = subprocess.run(command, cwd=container["workingDir"], env=env, text=True, capture_output=True, timeout=900)
 
     def places(step):

@@ -1,18 +1,16 @@
 """Every command that the pages type on a laptop. Those for Voyager run in containers/tests."""
 
-import os
-
 import manual
 import pytest
-from support import HPURUN, ROOT
+from support import HPURUN
+
+# That one downloads packages and a model, so it is among the frameworks' tests.
+PAGES = [page for page in manual.pages_typed_at("laptop") if page != manual.LORA]
 
 
-@pytest.mark.parametrize("page", manual.pages_typed_at("laptop"), ids=lambda page: page.stem)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_a_reader_gets_what_the_page_shows(page, tmp_path):
-    (tmp_path / "hpurun").symlink_to(ROOT)
-    (tmp_path / "tutorials").mkdir()
-    env = {**os.environ, "HOME": str(tmp_path), "PATH": f"{HPURUN.parent}:{os.environ['PATH']}"}
-    manual.follow(manual.session(page, "laptop"), tmp_path / "tutorials", env)
+    manual.follow_on_a_laptop(page, tmp_path, HPURUN)
 
 
 def test_only_numbers_and_gaps_are_left_open():

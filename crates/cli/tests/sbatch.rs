@@ -77,13 +77,16 @@ impl Home {
         let object: Value = serde_json::from_slice(&converted.stdout).expect("the manifest is JSON");
         let container = &object["spec"]["template"]["spec"]["containers"][0];
         let index = index.to_string();
+        let items = |key: &str| container[key].as_array().cloned().unwrap_or_default();
+        let folder = items("env").into_iter().find(|variable| variable["name"] == "HPURUN_JOB_DIR");
+        let folder = folder.and_then(|it| it["value"].as_str().map(str::to_owned)).unwrap_or_default();
         let text = |value: &Value| {
             let value = value.as_str().unwrap_or_default();
+            let value = value.replace("$(HPURUN_JOB_DIR)", &folder);
             value.replace("$(JOB_UID)", "uid").replace("$(JOB_COMPLETION_INDEX)", &index).replace("$$", "$")
         };
-        let items = |key: &str| container[key].as_array().cloned().unwrap_or_default();
         let mut pod = Command::new(text(&container["command"][0]).replace("hpurun", HPURUN));
-        pod.args(items("args").iter().map(text)).current_dir(text(&container["workingDir"]));
+        pod.args(items("command").iter().skip(1).chain(&items("args")).map(text)).current_dir(text(&container["workingDir"]));
         pod.envs(items("env").iter().map(|variable| (text(&variable["name"]), text(&variable["value"]))));
         pod.env("JOB_UID", "00003e8f-0000")
             .env("JOB_COMPLETION_INDEX", &index)
@@ -198,7 +201,8 @@ fn the_signal_of_the_header_is_the_one_that_comes() {
         [("USR1@30", plain, "USR1"), ("12", plain, "USR2"), ("B:USR1@30", forwarding, "USR1")]
     {
         let home = Home::with(&format!("-n2 -G2 --signal={signal}"), body);
-        assert_eq!(home.stop(), Some(0), "{signal}");
+        // The script exits with 0, which Kubernetes would take for a job that is complete.
+        assert_eq!(home.stop(), Some(143), "{signal}");
         let saved = format!("saved on SIG{name}");
         assert_eq!(home.notes(), [&saved, &saved, "wait", "wait"]);
     }

@@ -83,7 +83,7 @@ pub struct Job {
     pub grace: Duration,
     /// How long ranks may run.
     pub time_limit: Option<Duration>,
-    /// The time limit that the cluster enforces. It is only recorded.
+    /// The time limit of the cluster job that it runs in. It is only recorded.
     pub requested_time: Option<Duration>,
     /// Whether to bind ranks to CPUs.
     pub bind: bool,

@@ -11,7 +11,7 @@ use crate::units::GIB;
 
 /// The next run will not be quite the same, and a Pod that is killed at its limit costs more than the room.
 const HEADROOM: f64 = 1.5;
-/// For pulling the image and waiting for workers, which count against a job's time limit.
+/// For pulling the image, which counts against the time limit of a job on one node.
 const START_UP_MINUTES: f64 = 10.0;
 /// Above this share of its CPUs, memory or time, a run may have wanted more.
 const BUSY: f64 = 0.85;
@@ -143,9 +143,6 @@ fn remarks(record: &RunRecord, nodes: &[NodeUse]) -> Vec<String> {
     let mut remarks = Vec::new();
     if time_share(record) > Some(BUSY) {
         remarks.push("The run took most of its job's time limit: raise --time.".to_owned());
-    }
-    if nodes.len() > 1 {
-        remarks.push("An MPIJob's time limit also counts its wait for cards: add that to --time.".to_owned());
     }
     if nodes.iter().any(|node| node.cpus_used > BUSY * node.cpus_available) {
         remarks.push("The CPUs were nearly all busy, so more CPUs may make it faster.".to_owned());

@@ -85,6 +85,7 @@ fn every_request_is_parsed_back_from_its_arguments() {
             "--rules",
             "--install",
             "--cards=1 --shell",
+            "--requirements=a --sha256=b --into=c",
         ];
         let starts: Vec<(Vec<OsString>, Vec<OsString>)> = (starts.iter())
             .map(|start| start.split_whitespace().map(OsString::from).partition(|word| word.len() > 4))

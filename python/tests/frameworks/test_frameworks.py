@@ -4,13 +4,15 @@ Each script in scripts/ asserts that its weights are on the card, have changed, 
 """
 
 import json
+import os
 import shlex
 import shutil
 import sys
 from pathlib import Path
 
+import manual
 import pytest
-from support import ROOT, result
+from support import HPURUN, ROOT, result
 
 SCRIPTS = Path(__file__).with_name("scripts")
 FOR_1_21 = ROOT / ".tools/frameworks/bin/python"
@@ -28,6 +30,11 @@ def rehearse(hpurun, tmp_path):
         return done.stdout, {it["rule"]: it["fix"] for it in findings if it["severity"] != "note"}
 
     return run
+
+
+def test_the_lora_tutorial_on_a_laptop(tmp_path):
+    shutil.rmtree(Path(os.environ["HPURUN_CACHE"], "environments"), ignore_errors=True)
+    manual.follow_on_a_laptop(manual.LORA, tmp_path, HPURUN)
 
 
 @pytest.mark.parametrize(("python", "ranks"), [(FOR_1_21, 1), (FOR_1_21, 2), (NEWEST, 2)], ids=["1", "2", "newest"])

@@ -120,6 +120,7 @@ def run_converted(hpurun, folder, cards_per_node):
     (container,) = (roles["Launcher"] if roles else spec)["template"]["spec"]["containers"]
     env = os.environ | {variable["name"]: variable.get("value", "0") for variable in container["env"]}
     env |= {"HPURUN": str(HPURUN), "HPURUN_DEVICE": "cpu", "HPURUN_OUT": str(folder / "run"), "JOB_UID": "00003e8f"}
+    env |= {"HPURUN_JOB_DIR": str(folder / "run"), "HOME": os.environ["HOME"]}
     env |= {"HPURUN_CACHE": os.environ["HPURUN_CACHE"], **(launcher(folder) if roles else {})}
     command = [HPURUN if word == "hpurun" else word for word in container["command"] + container["args"]]
     for script in folder.glob("job-*.sh"):
