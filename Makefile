@@ -59,7 +59,7 @@ dist: $(ZIG)/bin/old-glibc-cc
 	$(DIST)/hpurun completions zsh > $(DIST)/completions/_hpurun
 	$(DIST)/hpurun completions fish > $(DIST)/completions/hpurun.fish
 
-$(ZIG)/bin/old-glibc-cc:
+$(ZIG)/bin/old-glibc-cc: Makefile
 	$(PYTHON) -m venv $(ZIG)
 	$(ZIG)/bin/python -m pip install ziglang==0.15.2 cargo-zigbuild==0.24.1 wheel==0.45.1
 	printf '#!/bin/sh\nexec cargo-zigbuild zig cc -- -target x86_64-linux-gnu.2.17 -fno-sanitize=all "$$@"\n' > $@.new

@@ -36,7 +36,9 @@ def measure(hpurun: str, record: str) -> None:
             ratios.append(ours[-1] / (time.perf_counter() - middle))
             assert listed.splitlines()[-1].startswith(b"%d runs" % len(parsed))
     spread = f"{min(ours):.2f} to {max(ours):.2f}"
-    print(f"{record}: median {statistics.median(ours):.2f} s ({spread}), {statistics.median(ratios):.2f} times the loop")
+    print(
+        f"{record}: median {statistics.median(ours):.2f} s ({spread}), {statistics.median(ratios):.2f} times the loop"
+    )
 
 
 if __name__ == "__main__":

@@ -3,7 +3,7 @@
 import sys
 
 import torch
-import transformers as hf  # type: ignore[import-untyped]
+import transformers as hf
 
 name, size = sys.argv[1], int(sys.argv[2])
 large = {"hidden_size": 1024, "num_hidden_layers": 24, "num_attention_heads": 16, "intermediate_size": 4096}

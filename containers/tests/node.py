@@ -56,7 +56,8 @@ def isolate():
         run(f"mount --bind {copy} {path}")
     for change in (
         "link set lo up",
-        "link add cni0 type bridge",
+        # Otherwise its address changes as Pods come and go, and the others lose DNS for half a minute.
+        "link add cni0 address 02:00:00:00:00:01 type bridge",
         f"addr add {ADDRESS}/24 dev cni0",
         "link set cni0 up",
     ):

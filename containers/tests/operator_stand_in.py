@@ -100,7 +100,9 @@ class Pass:
         status = {"conditions": [{"type": kind, "status": "True", "reason": reason}], "replicaStatuses": {}, **more}
         if status["conditions"] != self.status.get("conditions") or more:
             patch = f"--patch={json.dumps({'status': status})}"
-            self.tenant.kubectl("patch", "mpijob", self.name, "--subresource=status", "--type=merge", patch, check=False)
+            self.tenant.kubectl(
+                "patch", "mpijob", self.name, "--subresource=status", "--type=merge", patch, check=False
+            )
 
     def warn(self, message):
         about = {"kind": "MPIJob", "name": self.name, "namespace": self.tenant.namespace, "uid": self.uid}

@@ -32,7 +32,7 @@ def test_following_a_job_outlasts_an_outage(demo, wrap_kubectl, tmp_path, log):
         case "$*" in *" logs "*) echo $$ > {tmp_path}/stream ;; esac
         [ ! -e {tmp_path}/outage ] || {{ echo >> {tmp_path}/outage; set -- --server=https://127.0.0.1:1 "$@"; }}
     """)
-    flags = ["--env=HPURUN_JOB_DIR="] if log == "kubectl" else []
+    flags = ["--env=HPURUN_JOB_DIR=", "--env=HPURUN_OUT=/scratch/run"] if log == "kubectl" else []
     waiting = demo.start("submit", "--cards=0", "--name=c", *flags, "--wait", "--", "run", "sh", "-c", COUNTER)
     assert waiting.stdout.readline() == "c\n"
     following = demo.start("logs", "-f", "c")

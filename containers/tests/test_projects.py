@@ -86,10 +86,10 @@ def test_a_snapshot_is_what_runs_and_what_a_resubmission_runs(demo):
 def test_a_token_goes_into_a_secret_that_the_job_owns(demo, monkeypatch):
     monkeypatch.setenv("HF_TOKEN", TOKEN)
     demo.write("see.py", "import os, sys; print(os.environ['HF_TOKEN'], sys.argv[2], file=open('seen', 'a'))")
-    demo.submit("--cards=0", "--name=t", "--env=HF_TOKEN", "--wait", "--", "run", "see.py", "--password", "$ec'ret!")
+    demo.submit("--cards=0", "--name=t", "--env=HF_TOKEN", "--wait", "--", "run", "see.py", "--password", "ec'ret$!")
     monkeypatch.delenv("HF_TOKEN")
     demo.hpurun("resubmit", "t", "--wait")
-    assert (demo.home / "seen").read_text() == f"{TOKEN} $ec'ret!\n" * 2
+    assert (demo.home / "seen").read_text() == f"{TOKEN} ec'ret$!\n" * 2
 
     stored = [path.read_text() for path in demo.ceph.rglob("*") if path.is_file()]
     assert not any(TOKEN in text or "ec'ret" in text for text in [demo.kubectl("get", "jobs,pods", "-o=json"), *stored])

@@ -1,7 +1,6 @@
 """Jobs converted from Slurm batch scripts."""
 
 
-
 def test_a_two_node_script_runs_each_launch_and_fails_with_the_last(demo, operator):
     demo.write(
         "step.py",

@@ -3,7 +3,6 @@
 import json
 
 
-
 def test_the_shipped_study_measures_every_size_in_one_allocation(demo, operator):
     job = demo.shipped("bench-16-cards", "--emulate-hpu", "--repeats=1", "--max-training-step=7")
     launcher = job["spec"]["mpiReplicaSpecs"]["Launcher"]["template"]["spec"]["containers"][0]

@@ -11,7 +11,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     let root = Path::new(&env::var("CARGO_MANIFEST_DIR")?).join("../..").canonicalize()?;
     let is_needed = |entry: &DirEntry| {
         let name = entry.file_name().to_string_lossy();
-        let is_extra = entry.file_type().is_dir() && ["tests", "tutorials", "__pycache__"].contains(&&*name);
+        let is_extra = entry.file_type().is_dir() && ["tests", "__pycache__"].contains(&&*name);
         !(is_extra || name.starts_with('.'))
     };
     let mut files = String::new();

@@ -14,7 +14,7 @@ targets:
 - select: {kind: Pod}
   fieldPaths:
   - spec.containers.0.workingDir
-  - spec.containers.0.env.[name=HOME].value
+  - spec.containers.0.env.[name=^HOME$].value
   - spec.containers.0.volumeMounts.[name=home].mountPath
   - spec.volumes.[name=home].hostPath.path
   options: {delimiter: /, index: 2}
@@ -43,7 +43,7 @@ targets:
 - select: {kind: Job}
   reject: [{name: install}]
   fieldPaths:
-  - spec.template.spec.containers.0.env.[name=HOME].value
+  - spec.template.spec.containers.0.env.[name=^HOME$].value
   options: {delimiter: /, index: 2}
 - select: {kind: Job}
   reject: [{name: install}]
@@ -59,7 +59,7 @@ targets:
 - select: {kind: MPIJob}
   fieldPaths:
   - spec.mpiReplicaSpecs.Launcher.template.spec.containers.0.workingDir
-  - spec.mpiReplicaSpecs.Launcher.template.spec.containers.0.env.[name=HOME].value
+  - spec.mpiReplicaSpecs.Launcher.template.spec.containers.0.env.[name=^HOME$].value
   - spec.mpiReplicaSpecs.Launcher.template.spec.containers.0.volumeMounts.[name=home].mountPath
   - spec.mpiReplicaSpecs.Launcher.template.spec.volumes.[name=home].hostPath.path
   - spec.mpiReplicaSpecs.Worker.template.spec.containers.0.workingDir

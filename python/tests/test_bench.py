@@ -75,7 +75,7 @@ elif "--dry-run=server" not in sys.argv:
     job = yaml.safe_load(sys.stdin)
     (container,) = job["spec"]["template"]["spec"]["containers"]
     variables = {variable["name"]: variable.get("value", "") for variable in container["env"]}
-    env = {**os.environ, **variables, "HPURUN_DEVICE": "cpu"}
+    env = {**os.environ, **variables, "HPURUN_DEVICE": "cpu", "HPURUN_JOB_DIR": ""}
     code = subprocess.run([HPURUN, *container["args"]], env=env, cwd=container["workingDir"]).returncode
     job["metadata"]["uid"] = job["metadata"]["name"]
     job["status"] = {"conditions": [{"type": "Failed" if code else "Complete", "status": "True"}]}

@@ -142,3 +142,12 @@ def test_a_run_that_is_told_to_stop_is_not_restarted(hpurun, tmp_path):
 )
 def test_a_failure_has_one_word_for_its_cause(hpurun, program, cause):
     assert json.loads(hpurun("run", "--json", "python", "-c", program, code=None).stdout)["failure"]["cause"] == cause
+
+
+def test_a_study_leaves_downloaded_weights_in_a_jobs_cache(hpurun, tmp_path):
+    (tmp_path / "cache/torch").mkdir(parents=True)
+    (tmp_path / "work.py").write_text("for name in ('cache/torch/resnet.pth', 'own.pth'): open(name, 'w').write('x')")
+    hpurun(
+        "bench", "--cards=1", "--repeats=1", "--device=cpu", "work.py", env={"HPURUN_CACHE": str(tmp_path / "cache")}
+    )
+    assert (tmp_path / "cache/torch/resnet.pth").exists() and not (tmp_path / "own.pth").exists()

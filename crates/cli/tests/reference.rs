@@ -121,6 +121,8 @@ fn every_hpurun_command_in_a_shell_block_parses() {
         pages.map(|entry| entry.unwrap().path()).filter(|path| path.extension() == Some("md".as_ref()))
     {
         let text = fs::read_to_string(&page).unwrap().replace("\\\n", "");
+        // The reader's shell has this variable.
+        let text = text.replace("--env HF_TOKEN ", "--env HF_TOKEN=x ");
         let blocks = text.split("```sh\n").skip(1).map(|rest| rest.split("```").next().unwrap());
         for line in blocks.flat_map(str::lines).filter(|line| line.starts_with("hpurun ")) {
             let mut words = shlex::split(line).unwrap();

@@ -86,7 +86,8 @@ impl Home {
             value.replace("$(JOB_UID)", "uid").replace("$(JOB_COMPLETION_INDEX)", &index).replace("$$", "$")
         };
         let mut pod = Command::new(text(&container["command"][0]).replace("hpurun", HPURUN));
-        pod.args(items("command").iter().skip(1).chain(&items("args")).map(text)).current_dir(text(&container["workingDir"]));
+        pod.args(items("command").iter().skip(1).chain(&items("args")).map(text))
+            .current_dir(text(&container["workingDir"]));
         pod.envs(items("env").iter().map(|variable| (text(&variable["name"]), text(&variable["value"]))));
         pod.env("JOB_UID", "00003e8f-0000")
             .env("JOB_COMPLETION_INDEX", &index)

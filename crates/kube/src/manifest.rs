@@ -123,7 +123,7 @@ fn job_spec(pods: &Pods) -> batch::JobSpec {
 fn failure_policy(is_array: bool) -> batch::PodFailurePolicy {
     let disrupted = batch::PodFailurePolicyOnPodConditionsPattern {
         type_: "DisruptionTarget".into(),
-        status: "True".to_owned().into(),
+        status: "True".into(),
     };
     let refused = batch::PodFailurePolicyOnExitCodesRequirement {
         container_name: None,

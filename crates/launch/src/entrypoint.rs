@@ -138,7 +138,7 @@ impl FirstProcess<'_> {
                 return Ok(explained(Ending::failed(Cause::Signal, error)));
             }
         }
-        let mut command = None;
+        let mut snapshot_folder = None;
         loop {
             if self.journal.time_left().is_zero() {
                 // Kubernetes does not retry a Job after this code.
@@ -147,19 +147,23 @@ impl FirstProcess<'_> {
             if let Some(ending) = self.wait_for_workers() {
                 return Ok(ending);
             }
-            let command = match &mut command {
-                Some(command) => command,
-                none => none.insert(self.command()?),
+            let folder = match &snapshot_folder {
+                Some(folder) => folder,
+                None => snapshot_folder.insert(self.record_code()?),
             };
             let began = now();
-            let (code, stop) = self.attempt(command)?;
+            let (code, stop) = self.attempt(&mut self.command(folder.as_deref())?)?;
             if let Some(ending) = self.judge(code, stop, began) {
                 return Ok(ending);
             }
         }
     }
 
-    fn command(&mut self) -> Result<Command> {
+    fn record_code(&mut self) -> Result<Option<PathBuf>> {
+        code::record(self.request, &self.settings, &mut self.journal, &self.environment)
+    }
+
+    fn command(&self, snapshot_folder: Option<&Path>) -> Result<Command> {
         let (program, args) = match self.request {
             Request::Batch(batch) => ("bash".into(), vec![batch.script.clone().into()]),
             _ => (std::env::current_exe()?, std::env::args_os().skip(1).collect()),
@@ -176,10 +180,8 @@ impl FirstProcess<'_> {
                 crate::script::search_path(Some(&python), &self.environment).map(|path| ("PATH", path)),
             );
         }
-        if let Some(folder) =
-            code::record(self.request, &self.settings, &mut self.journal, &self.environment)?
-        {
-            command.env("PWD", &folder).current_dir(folder);
+        if let Some(folder) = snapshot_folder {
+            command.env("PWD", folder).current_dir(folder);
         }
         Ok(command)
     }

@@ -46,7 +46,10 @@ fn the_copy_has_the_code_and_no_data_tools_or_secrets() {
     ]);
     let (code, runs) = (Code::of(project.path(), Some("run-me".as_ref())), TempDir::new().unwrap());
     code.copy_to(&runs.path().join("code"), &code.with_secrets()).unwrap();
-    assert_eq!(names(&runs.path().join("code")), ["Src/Model.PY", "configs/a.yaml", "requirements-dev.txt", "run-me"]);
+    assert_eq!(
+        names(&runs.path().join("code")),
+        ["Src/Model.PY", "configs/a.yaml", "requirements-dev.txt", "run-me"]
+    );
     assert_eq!((code.beyond_limits, code.with_secrets().len()), (1, 4));
 }
 
@@ -64,7 +67,12 @@ fn the_copy_of_a_private_project_is_private() {
 #[test]
 fn a_snapshot_has_the_old_code_and_the_present_data() {
     let secret = "KEY = 'hf_abcdefghijklmnopqrstuvwxyz'";
-    let top = folder_with(&[("p/src/a.py", "old"), ("p/only/hub.py", secret), ("p/src/table.csv", "old"), ("data/b", "old")]);
+    let top = folder_with(&[
+        ("p/src/a.py", "old"),
+        ("p/only/hub.py", secret),
+        ("p/src/table.csv", "old"),
+        ("data/b", "old"),
+    ]);
     let (project, store) = (top.path().join("p"), TempDir::new().unwrap());
     let (taken, work) = (store.path().join("taken"), store.path().join("work"));
     Code::of(&project, None).copy_to(&taken, &[]).unwrap();
@@ -73,7 +81,10 @@ fn a_snapshot_has_the_old_code_and_the_present_data() {
     }
     let folder = snapshot::lay_out(&taken, &Code::of(&taken, None), &project, &work).unwrap();
     let read = |name: &str| fs::read_to_string(folder.join(name)).unwrap();
-    assert_eq!(["src/a.py", "only/hub.py", "src/table.csv", "../data/b"].map(read), ["old", secret, "new", "new"]);
+    assert_eq!(
+        ["src/a.py", "only/hub.py", "src/table.csv", "../data/b"].map(read),
+        ["old", secret, "new", "new"]
+    );
     // The run folder itself holds no secret.
     assert!(folder.join("only/hub.py").is_symlink());
 }

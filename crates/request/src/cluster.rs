@@ -272,6 +272,7 @@ pub struct Batch {
 
 /// The hidden command of the Job that `submit --requirements` starts first.
 #[apply(flags)]
+#[command(args_override_self = true)]
 pub struct MakeEnvironment {
     /// The requirements file
     #[arg(long)]

@@ -26,6 +26,9 @@ CLOCK_SKEW_SECONDS = 60
 
 _NOT_THE_USERS = re.compile(r"^/(proc|sys)/|^/dev/(?!shm/.+/)|/(\.cache|__pycache__|torchinductor_[^/]*|\.triton)/")
 _SCRATCH = os.environ.get("HPURUN_EMULATOR_STATE", "\0")
+# In a cluster job, the caches of Hugging Face and torch are there, and not under ~/.cache.
+_CACHE = os.path.realpath(os.environ.get("HPURUN_CACHE") or "/.cache")
+_DOWNLOADS = (f"{_CACHE}/huggingface/", f"{_CACHE}/torch/")
 _created: set[str] = set()
 _checkpoints: set[str] = set()
 # In a retry: the earlier attempts' files that this process has read, without the digits that count their steps.
@@ -42,7 +45,8 @@ def _resolve(path: Any, folder: int = -1, *, follow: bool) -> str:
 
 
 def _is_ignored(path: str) -> bool:
-    return bool(_NOT_THE_USERS.search(path)) or path.startswith((settings.STUDY_FOLDER or settings.KEEP_FOLDER) + "/")
+    own = (settings.STUDY_FOLDER or settings.KEEP_FOLDER) + "/"
+    return bool(_NOT_THE_USERS.search(path)) or path.startswith((own, *_DOWNLOADS))
 
 
 def _changed_at(path: str, *, follow: bool = False) -> float | None:

@@ -102,9 +102,10 @@ def test_the_checksums_cover_the_single_file_and_the_clients_wheel(dist):
     version = run(dist / "hpurun", "--version").split()[1]
     wheel = f"hpurun_client-{version}-py3-none-manylinux2014_x86_64.manylinux_2_17_x86_64.whl"
     assert run("sha256sum", "--check", "SHA256SUMS", cwd=dist) == f"hpurun: OK\n{wheel}: OK\n"
-    assert zipfile.ZipFile(dist / wheel).read(f"hpurun_client-{version}.data/scripts/hpurun") == (
-        dist / "hpurun"
-    ).read_bytes()
+    assert (
+        zipfile.ZipFile(dist / wheel).read(f"hpurun_client-{version}.data/scripts/hpurun")
+        == (dist / "hpurun").read_bytes()
+    )
 
 
 def test_the_single_file_needs_only_an_old_glibc(dist, tmp_path):

@@ -25,6 +25,8 @@ const RECONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const NEWS_DELAY: Duration = Duration::from_secs(1);
 /// Above the time in which a stopping worker shows how it is being stopped.
 const SETTLE_TIMEOUT: Duration = Duration::from_secs(10);
+/// For each worker in one wait.
+const MOST_ANNOUNCED: usize = 5;
 /// The most of ssh's complaint that is repeated.
 const LONGEST_COMPLAINT: usize = 200;
 
@@ -82,7 +84,8 @@ pub struct Claims {
     idle_since: Option<Instant>,
     /// Whether an attempt has run, during which no worker was idle.
     has_run: bool,
-    announced: Vec<String>,
+    /// Each worker that is being waited for, with what ssh has said.
+    announced: Vec<(String, String)>,
 }
 
 fn lock(worker: &Mutex<Worker>) -> MutexGuard<'_, Worker> {
@@ -159,10 +162,12 @@ impl Claims {
             return Err(Ending::failed(Cause::WorkersMissing, error.fix(fix)).into());
         }
         // The first login takes a moment even if the worker is there.
-        for (name, _) in missing.iter().filter(|(_, complaint)| !complaint.is_empty()) {
-            if !self.announced.contains(name) {
-                tracing::info!("waiting for {name}");
-                self.announced.push(name.clone());
+        for waiting in missing.into_iter().filter(|(_, complaint)| !complaint.is_empty()) {
+            if !self.announced.contains(&waiting)
+                && self.announced.len() < MOST_ANNOUNCED * self.workers.len()
+            {
+                tracing::info!("waiting for {} ({})", waiting.0, waiting.1);
+                self.announced.push(waiting);
             }
         }
         Ok(false)

@@ -97,13 +97,17 @@ pub fn private(Plan { job, placement, .. }: &Plan, environment: &Environment) ->
 /// Waits for the workers, if there are any, and sends each of them the job.
 pub fn reach_workers(plan: &Plan, environment: &Environment) -> Result<Vec<Session>> {
     let Placement::Workers(_, workers) = &plan.placement else { return Ok(Vec::new()) };
-    workers.wait(environment)?;
     let private = serde_json::to_string(&private(plan, environment)).map_err(io::Error::from)?;
     let open = |host: &Host| Session::open(&host.name, environment, &private);
-    thread::scope(|scope| {
-        let opening: Vec<_> = workers.hosts.iter().map(|host| scope.spawn(move || open(host))).collect();
-        opening.into_iter().flat_map(|thread| thread.join()).collect()
-    })
+    let open_all = || -> Result<_> {
+        thread::scope(|scope| {
+            let opening: Vec<_> = workers.hosts.iter().map(|host| scope.spawn(move || open(host))).collect();
+            opening.into_iter().flat_map(|thread| thread.join()).collect()
+        })
+    };
+    // A name may stop resolving for a moment between the two logins.
+    workers.wait(environment)?;
+    open_all().or_else(|_| workers.wait(environment).and_then(|()| open_all()))
 }
 
 /// Rank 0's address where another launcher does not give it. It passes through the run folder.
