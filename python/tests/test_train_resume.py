@@ -1,6 +1,7 @@
 """Stopping and resuming `hpurun train`, with real ranks and real signals."""
 
 import signal
+import time
 
 import psutil
 from support import Background, at_startup, metrics, newest_checkpoint, result, wait_until, write_digits
@@ -38,6 +39,20 @@ def test_four_ranks_stopped_and_then_killed_end_on_the_weights_of_a_run_never_st
     for event in ("step", "test"):
         losses = [[(entry["step"], entry["loss"]) for entry in metrics(run, event)] for run in (out, whole)]
         assert losses[0] == losses[1]
+
+
+def test_a_signal_in_the_middle_of_a_convolution_does_no_harm(tmp_path):
+    flags = ["--dataset=sample", "--batch-size=4", "--epochs=99", "--log-interval=1", "--out=run"]
+    with Background(tmp_path, "train", *flags) as job:
+        job.wait_for("step 2/")
+        (engine,) = [it for it in psutil.Process(job.process.pid).children(True) if it.name() == "hpurun-torch"]
+        # On the thread's own stack, some hundreds of these were enough for a crash.
+        for _ in range(4000):
+            engine.send_signal(signal.SIGUSR2)
+            time.sleep(0.0005)
+        job.process.send_signal(signal.SIGTERM)
+        job.ends_with(143)
+    assert result(tmp_path / "run")["ranks"][0]["exit_code"] == 143
 
 
 def test_ctrl_c_saves_and_a_full_disk_loses_nothing(hpurun, tmp_path):

@@ -226,6 +226,7 @@ fn what_would_fail_after_the_queue_is_not_submitted() {
         ("--requirements requirements.txt -- run --python python3 train.py", "would hide"),
         ("--snapshot -- train", "needs a script"),
         ("--snapshot -- run /elsewhere/train.py", "cannot freeze"),
+        ("--snapshot -- run python ../train.py", "cannot freeze"),
         ("--snapshot -- run --out here train.py", "absolute path"),
     ] {
         assert!(login.refusal(&format!("submit --cards 1 {line}")).contains(cause), "{line}");

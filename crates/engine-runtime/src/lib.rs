@@ -21,6 +21,9 @@ use signal_hook::flag;
 use crate::code::Listing;
 pub use crate::ranks::Ranks;
 
+/// Far above what the kernel needs to save the widest registers.
+const SIGNAL_STACK_BYTES: usize = 1 << 18;
+
 /// The whole of an engine's `main`. `train` builds the engine and passes it to [`Session::run`].
 pub fn main(
     embedded_python: Option<String>,
@@ -93,13 +96,34 @@ fn listen_for_signals() -> Result<Requests> {
         warnings().try_for_each(|signal| flag::register(signal, requests.save.clone()).map(drop))
     };
     register().map_err(|error| Error::failed(format!("cannot handle signals: {error}")))?;
+    handle_signals_on_their_own_stack();
     Ok(requests)
+}
+
+/// oneDNN's convolutions crash if a signal handler has written to the stack below them. That would lose the very
+/// checkpoint which the signal asks for. The kernel delivers a process's signals to this, its main thread.
+#[expect(unsafe_code)]
+fn handle_signals_on_their_own_stack() {
+    let stack = vec![0u8; SIGNAL_STACK_BYTES].leak();
+    let stack = libc::stack_t { ss_sp: stack.as_mut_ptr().cast(), ss_flags: 0, ss_size: stack.len() };
+    // SAFETY: the stack is never freed.
+    unsafe { libc::sigaltstack(&raw const stack, std::ptr::null_mut()) };
+    let mut actions = signal_actions();
+    actions.iter_mut().for_each(|(_, action)| action.sa_flags |= libc::SA_ONSTACK);
+    install(&actions);
 }
 
 /// Runs `load`, and then takes back the signals that its libraries have taken. Intel's bridge takes SIGINT and
 /// exits at once, which would leave Ctrl-C with no checkpoint.
-#[expect(unsafe_code)]
 pub fn keeping_signal_handlers<T>(load: impl FnOnce() -> T) -> T {
+    let ours = signal_actions();
+    let loaded = load();
+    install(&ours);
+    loaded
+}
+
+#[expect(unsafe_code)]
+fn signal_actions() -> Vec<(i32, libc::sigaction)> {
     let current = |signal| {
         // SAFETY: `sigaction` is plain numbers, and with no new action the call only fills it in.
         unsafe {
@@ -108,13 +132,15 @@ pub fn keeping_signal_handlers<T>(load: impl FnOnce() -> T) -> T {
             (signal, action)
         }
     };
-    let ours: Vec<_> = STOPPING.into_iter().chain(warnings()).map(current).collect();
-    let loaded = load();
-    for (signal, action) in &ours {
-        // SAFETY: this action was installed before, and its handler lives as long as the process.
+    STOPPING.into_iter().chain(warnings()).map(current).collect()
+}
+
+#[expect(unsafe_code)]
+fn install(actions: &[(i32, libc::sigaction)]) {
+    for (signal, action) in actions {
+        // SAFETY: this handler was installed before, and it lives as long as the process.
         unsafe { libc::sigaction(*signal, action, std::ptr::null_mut()) };
     }
-    loaded
 }
 
 /// A step allocates and frees the same large buffers as the one before. By default glibc hands them back to

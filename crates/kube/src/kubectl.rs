@@ -88,12 +88,7 @@ impl Kubectl {
     ) -> Result<Option<Vec<T>>> {
         match self.try_run(&[&["get", resource, "-o", "json"], flags].concat(), "")? {
             Err(failure) if failure.contains("(Forbidden)") => Ok(None),
-            // kubectl also says this when it could not ask which kinds there are.
-            Err(failure)
-                if failure.contains("doesn't have a resource type") && !failure.contains("couldn't get") =>
-            {
-                Ok(Some(Vec::new()))
-            }
+            Err(failure) if failure.is_unknown_kind() => Ok(Some(Vec::new())),
             answer => items(&answer?).map(Some),
         }
     }
@@ -141,6 +136,12 @@ pub(crate) fn not_started(error: io::Error) -> Error {
 impl KubectlError {
     pub fn contains(&self, text: &str) -> bool {
         self.0.contains(text)
+    }
+
+    /// kubectl says the same when it could not ask which kinds there are.
+    fn is_unknown_kind(&self) -> bool {
+        let could_not_ask = ["couldn't get current server", "couldn't get resource list for kubeflow.org"];
+        self.contains("doesn't have a resource type") && !could_not_ask.iter().any(|text| self.contains(text))
     }
 }
 

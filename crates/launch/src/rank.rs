@@ -10,7 +10,7 @@ use std::fmt;
 use std::path::PathBuf;
 
 use hpurun_core::{Device, Error, Mode, Result, Topology, variables};
-use hpurun_node::gaudi::Generation;
+use hpurun_node::gaudi::{CARDS_PER_NODE, Generation};
 use hpurun_node::verdicts::Verdict;
 use hpurun_node::{Environment, Node, verdicts};
 use serde::{Deserialize, Serialize};
@@ -147,7 +147,7 @@ impl RankPlan {
 impl Place {
     /// What `fit` tells its one process.
     fn as_first_of(&self, world_size: u32) -> Self {
-        let local_size = world_size.min(gaudi::CARDS_PER_NODE);
+        let local_size = world_size.min(CARDS_PER_NODE);
         Self {
             topology: Topology { world_size, local_size, ..Topology::ALONE },
             launcher: Some("fit".to_owned()),

@@ -68,6 +68,8 @@ impl fmt::Display for Generation {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Release(pub u32, pub u32);
 
+/// In Intel's servers of every generation.
+pub const CARDS_PER_NODE: u32 = 8;
 /// The first release whose default mode is eager.
 pub const EAGER_BY_DEFAULT: Release = Release(1, 21);
 /// The last release that lists first-generation cards.

@@ -77,8 +77,11 @@ pub fn check_snapshot(job: &Job, site: &Site) -> Result<()> {
         )
         .fix("submit `-- run SCRIPT` on the login node, from the project's folder"));
     };
-    let leaves = |path: &Path| path.is_absolute() || path.iter().any(|part| part == "..");
-    if leaves(&script) && script.extension().is_some() {
+    let leaves = |path: &PathBuf| path.is_absolute() || path.iter().any(|part| part == "..");
+    // A program such as /usr/bin/env is not the user's code.
+    let scripts =
+        Some(script).filter(|script| script.extension().is_some()).into_iter().chain(python_files(job)?);
+    if let Some(script) = scripts.into_iter().find(leaves) {
         return Err(Error::usage(format!("--snapshot cannot freeze {}", script.display())).fix(
             "submit from the project's top folder, and name the script by its path inside that folder",
         ));

@@ -19,8 +19,6 @@ use crate::session::{News, Session};
 const LOGIN_INTERVAL: Duration = Duration::from_secs(1);
 /// How long a worker that crashed has to be restarted in its Pod. A lost node never brings it back.
 const RESTART_TIMEOUT: Duration = Duration::from_secs(120);
-/// A session that only lost its connection is open again by then.
-const RECONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// The news of a worker may be this much behind its ranks' end.
 const NEWS_DELAY: Duration = Duration::from_secs(1);
 /// Above the time in which a stopping worker shows how it is being stopped.
@@ -177,7 +175,8 @@ impl Claims {
     pub fn has_gap(&self) -> bool {
         self.workers.iter().any(|worker| match lock(worker).state {
             State::Here(_) => false,
-            State::Crashed(since) => since.elapsed() > RECONNECT_TIMEOUT,
+            // It may only have lost this session. If it has lost its ranks too, the command ends by itself.
+            State::Crashed(since) => since.elapsed() > RESTART_TIMEOUT,
             _ => true,
         })
     }
@@ -189,7 +188,12 @@ impl Claims {
         while asked.elapsed() < NEWS_DELAY || (is_unsettled() && asked.elapsed() < SETTLE_TIMEOUT) {
             thread::sleep(Duration::from_millis(100));
         }
-        self.workers.iter().filter_map(|worker| lock(worker).loss.take()).max()
+        let recent = |mut worker: MutexGuard<Worker>| {
+            let has_long_recovered =
+                matches!(worker.state, State::Here(since) if since.elapsed() > RESTART_TIMEOUT);
+            worker.loss.take().filter(|loss| !(has_long_recovered && matches!(loss, Loss::Crashed(_))))
+        };
+        self.workers.iter().map(|worker| lock(worker)).filter_map(recent).max()
     }
 
     /// How long a worker has held its cards, as the mean over the workers.
@@ -228,9 +232,13 @@ fn keep_claimed(host: &str, worker: &Mutex<Worker>, environment: &Environment) {
 }
 
 fn follow(mut session: Session, shared: &Mutex<Worker>) {
-    let since = Instant::now().checked_sub(session.idle_for).unwrap_or_else(Instant::now);
+    let mut since = Instant::now().checked_sub(session.idle_for).unwrap_or_else(Instant::now);
     {
         let mut worker = lock(shared);
+        // If only the connection broke, the time before that is already counted.
+        if let State::Crashed(broke) = worker.state {
+            since = since.max(broke);
+        }
         (worker.state, worker.orders, worker.complaint) =
             (State::Here(since), session.take_orders(), String::new());
     }

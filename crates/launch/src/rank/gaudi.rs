@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use hpurun_core::{Error, Result, counted};
 use hpurun_node::Environment;
-use hpurun_node::gaudi::{FIRST_WITH_AUTOLOAD, Release};
+use hpurun_node::gaudi::{CARDS_PER_NODE, FIRST_WITH_AUTOLOAD, Release};
 use hpurun_node::python::Interpreter;
 
 use super::{PlanBuilder, Variable};
@@ -13,7 +13,6 @@ use crate::script;
 const VISIBLE_MODULES: &str = "HABANA_VISIBLE_MODULES";
 const MODULE_ID: &str = "HLS_MODULE_ID";
 const MIGRATION: &str = "PT_HPU_GPU_MIGRATION";
-pub(super) const CARDS_PER_NODE: u32 = 8;
 
 /// Where the emulated cards of one attempt keep their locks and findings.
 pub(crate) fn emulator_state(environment: &Environment, id: &str) -> PathBuf {

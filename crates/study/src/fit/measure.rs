@@ -6,6 +6,7 @@ use std::process::Stdio;
 use hpurun_core::record::{RESULT_FILE, RunRecord};
 use hpurun_core::{Error, Finding, Mode, Result, Severity, variables};
 use hpurun_launch::{Children, Plan, StudyFolder};
+use hpurun_node::gaudi::CARDS_PER_NODE;
 use hpurun_node::gaudi::Generation;
 use hpurun_probe::kept;
 use hpurun_request::{
@@ -19,7 +20,6 @@ use super::{Holder, Memory};
 /// The second step is the first to have the optimizer's state. A third shows whether shapes vary.
 const STEPS: u64 = 3;
 const STEPS_OF_A_TRIAL: u64 = 2;
-const CARDS_PER_NODE: u32 = 8;
 
 /// What the emulator's `fit/changes.py` can do to a script.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

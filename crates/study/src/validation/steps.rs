@@ -6,6 +6,7 @@ use hpurun_check::Checked;
 use hpurun_core::record::{RESULT_FILE, RunRecord};
 use hpurun_core::{Dataset, Device, EngineKind, Error, Mode, Result, Target};
 use hpurun_launch::Plan;
+use hpurun_node::gaudi::CARDS_PER_NODE;
 use hpurun_node::verdicts::Verdict as LineVerdict;
 use hpurun_request::{
     Bench, CardFlags, Check, Compare, DeviceFlags, FolderFlags, Forwarded, HostFlags, Hyperparameters,
@@ -17,7 +18,6 @@ use super::memory;
 use crate::comparison::{self, Comparison, Verdict};
 use crate::scaling::{self, Study};
 
-const CARDS_PER_NODE: u32 = 8;
 const TRAINING_STEPS: u64 = 40;
 /// Correct runs are near 90% after those steps, and chance is 10%.
 const MIN_ACCURACY: f64 = 0.7;
