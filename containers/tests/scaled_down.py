@@ -5,7 +5,8 @@ import sys
 
 from tenant import HPURUN, QUICK_TRAINING
 
-FEWER = {"8": "2", "16": "4"}
+PER_NODE = int(os.environ["CARDS_PER_NODE"])
+FEWER = {"8": str(PER_NODE), "16": str(2 * PER_NODE)}
 
 
 def scaled_down(words):

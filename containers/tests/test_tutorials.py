@@ -21,7 +21,7 @@ def stand_in_for_the_internet(demo):
     model = Path(snapshot_download("distilbert/distilgpt2", allow_patterns=["*.json", "*.txt", "*.safetensors"]))
     shutil.copytree(model.parents[1], cache / "hub" / model.parents[1].name, symlinks=True)
     variables = {"PIP_NO_INDEX": 1, "PIP_FIND_LINKS": wheels, "HF_HUB_OFFLINE": 1, "HF_HOME": cache}
-    demo.configure("\n".join(f'defaults.env.{name} = "{value}"' for name, value in variables.items()))
+    demo.configure("\n".join(f'defaults.env.{name} = "{value}"' for name, value in variables.items()), cards=1)
 
 
 @pytest.mark.parametrize("page", manual.pages_typed_at("voyager"), ids=lambda page: page.stem)
@@ -35,6 +35,9 @@ def test_a_reader_gets_what_the_page_shows(demo, operator, page, tmp_path):
     hpurun.write_text(f'#!/bin/sh\nexec "{sys.executable}" "{Path(__file__).with_name("scaled_down.py")}" "$@"\n')
     hpurun.chmod(0o755)
     env = {"HOME": str(demo.home), "HPURUN_SITE": str(demo.profile), "PATH": f"{tmp_path}:{os.environ['PATH']}"}
+
+    # Two ranks with a language model would not fit in one of this node's workers.
+    env["CARDS_PER_NODE"] = "1" if page == manual.LORA else "2"
 
     def on_this_cluster(command):
         return command.replace("$USER-restricted", demo.namespace).replace("/voyager/ceph/users/$USER", str(demo.ceph))
