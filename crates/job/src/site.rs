@@ -99,6 +99,15 @@ pub enum CardDevice {
     Cuda,
 }
 
+impl From<CardDevice> for hpurun_core::Device {
+    fn from(device: CardDevice) -> Self {
+        match device {
+            CardDevice::Hpu => Self::Hpu,
+            CardDevice::Cuda => Self::Cuda,
+        }
+    }
+}
+
 /// One kind of node with cards. Its sizes are the most that one Pod can get there.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 #[serde(deny_unknown_fields)]

@@ -3,8 +3,7 @@
 use std::time::Duration;
 
 use hpurun_core::job_record::Submission;
-use hpurun_core::variables;
-use hpurun_job::site::CardDevice;
+use hpurun_core::{Device, variables};
 use hpurun_job::{Secret, Task};
 use k8s_openapi::api::core::v1::{EnvVar, EnvVarSource, ObjectFieldSelector, SecretKeySelector};
 
@@ -57,11 +56,7 @@ impl Pods<'_> {
             env.extend(self.lasting_folders());
         }
         if job.cards > 0 {
-            let device = match site.cards.device {
-                CardDevice::Hpu => "hpu",
-                CardDevice::Cuda => "cuda",
-            };
-            env.push(text(variables::DEVICE, device));
+            env.push(text(variables::DEVICE, &Device::from(site.cards.device).to_string()));
             env.extend(site.shared_mode().map(|mode| text(variables::DEFAULT_MODE, &mode.to_string())));
         }
         env

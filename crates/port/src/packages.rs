@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use hpurun_core::{Error, Result, text};
+use hpurun_core::{Device, Error, Result, text};
 
 use crate::index::Index;
 use crate::inputs::{Modules, shown};
@@ -20,14 +20,16 @@ pub struct Packages {
 }
 
 impl Packages {
-    pub fn read(file: &Path) -> Result<Self> {
+    /// Nothing is left out for `Device::Cuda`.
+    pub fn read(file: &Path, device: Device) -> Result<Self> {
         let Requirements { list, others, unreadable } = Requirements::of_files(vec![file.to_owned()]);
         if let Some((file, reason)) = unreadable.first() {
             return Err(Error::usage(format!("cannot read the requirements in {file}: {reason}"))
                 .fix("--requirements takes a file for `pip install -r`, or a pyproject.toml"));
         }
-        let is_for_cuda =
-            |line: &Requirement| line.installs && blockers::instead_of_package(&line.name).is_some();
+        let is_for_cuda = |line: &Requirement| {
+            device != Device::Cuda && line.installs && blockers::instead_of_package(&line.name).is_some()
+        };
         let (for_cuda, mut kept): (Vec<_>, Vec<_>) = list.into_iter().partition(is_for_cuda);
         kept.extend(others);
         kept.sort_by(|a, b| (&a.file, a.line).cmp(&(&b.file, b.line)));

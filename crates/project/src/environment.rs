@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
-use hpurun_core::{Error, Result, counted};
+use hpurun_core::{Device, Error, Result, counted};
 use hpurun_node::command;
 use hpurun_port::{Packages, Requirement};
 use serde::Deserialize;
@@ -62,8 +62,8 @@ pub struct Requirements {
 }
 
 impl Requirements {
-    pub fn read(file: &Path, folder: &Path) -> Result<Self> {
-        let mut packages = Packages::read(&folder.join(file))?;
+    pub fn read(file: &Path, folder: &Path, device: Device) -> Result<Self> {
+        let mut packages = Packages::read(&folder.join(file), device)?;
         let mut parts = Vec::new();
         for line in &mut packages.kept {
             line.whole = with_absolute_links(line);

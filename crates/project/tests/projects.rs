@@ -5,6 +5,7 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
+use hpurun_core::Device;
 use hpurun_project::{Code, Requirements, snapshot};
 use tempfile::TempDir;
 
@@ -93,7 +94,9 @@ fn a_snapshot_has_the_old_code_and_the_present_data() {
 fn an_environment_is_named_by_what_would_be_installed() {
     let name = |files: &[(&str, &str)], image: &str| -> PathBuf {
         let folder = folder_with(files);
-        Requirements::read("r.txt".as_ref(), folder.path()).unwrap().environment("/cache".as_ref(), image)
+        Requirements::read("r.txt".as_ref(), folder.path(), Device::Hpu)
+            .unwrap()
+            .environment("/cache".as_ref(), image)
     };
     let plain = name(&[("r.txt", "a==1\n-r s.txt\n"), ("s.txt", "b")], "image");
     let as_saved = [("r.txt", "\u{feff}# why\r\n\r\na==1  # c\r\ntriton\r\n-r s.txt"), ("s.txt", "b\r\n")];
@@ -103,8 +106,18 @@ fn an_environment_is_named_by_what_would_be_installed() {
     assert_ne!(name(&[("r.txt", "a==1\n-c s.txt\n"), ("s.txt", "b")], "image"), plain);
 
     let folder = folder_with(&[("r.txt", "./own"), ("own/a.py", "1")]);
-    let digest = || Requirements::read("r.txt".as_ref(), folder.path()).unwrap().sha256;
+    let digest = || Requirements::read("r.txt".as_ref(), folder.path(), Device::Hpu).unwrap().sha256;
     let before = digest();
     fs::write(folder.path().join("own/a.py"), "2").unwrap();
     assert_ne!(digest(), before);
+}
+
+#[test]
+fn a_package_for_cuda_is_left_out_only_for_other_cards() {
+    let folder = folder_with(&[("r.txt", "flash-attn"), ("train.py", "import flash_attn")]);
+    let check = |device| {
+        Requirements::read("r.txt".as_ref(), folder.path(), device).unwrap().check(&["train.py".into()])
+    };
+    assert!(check(Device::Hpu).unwrap_err().message.contains("train.py:1 imports flash_attn"));
+    assert_eq!(check(Device::Cuda), Ok(()));
 }

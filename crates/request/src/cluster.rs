@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use hpurun_core::{parse_duration, parse_time_limit, variables};
+use hpurun_core::{Device, parse_duration, parse_time_limit, variables};
 use hpurun_job::{Array, Bytes, Cpus, Secret};
 use macro_rules_attribute::apply;
 
@@ -285,6 +285,10 @@ pub struct MakeEnvironment {
     /// The environment's folder
     #[arg(long)]
     pub into: PathBuf,
+
+    /// The kind of card that the packages are for [default: hpu]
+    #[arg(long)]
+    pub device: Option<Device>,
 }
 
 /// `hpurun status`.

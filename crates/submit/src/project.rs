@@ -22,7 +22,8 @@ pub fn use_requirements(flags: &JobFlags, here: &Path, job: &mut Job, site: &Sit
             Error::usage("--python would hide the packages of --requirements").fix("remove one of them")
         );
     }
-    let requirements = Requirements::read(file.as_ref(), job.folder(site).as_ref())?;
+    let device = site.cards.device.into();
+    let requirements = Requirements::read(file.as_ref(), job.folder(site).as_ref(), device)?;
     let cache = site.storage.cache.clone().unwrap_or_else(|| site.storage.own("cache"));
     if site.volume_of(&file).is_none() {
         return Err(Error::usage(format!("Pods do not mount {file}, so no job could install it"))
@@ -40,7 +41,12 @@ pub fn use_requirements(flags: &JobFlags, here: &Path, job: &mut Job, site: &Sit
     job.env.insert(variables::PYTHON.into(), into.join("bin/python").display().to_string());
     // The link to its Python leads into the image.
     let is_made = site.shares(&into) && into.join("pyvenv.cfg").exists();
-    let make = MakeEnvironment { requirements: file.into(), sha256: requirements.sha256, into };
+    let make = MakeEnvironment {
+        requirements: file.into(),
+        sha256: requirements.sha256,
+        into,
+        device: Some(device),
+    };
     Ok((!is_made).then(|| Task::Hpurun(Request::from(make).to_words())))
 }
 

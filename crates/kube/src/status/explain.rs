@@ -1,6 +1,7 @@
 //! Turns what Kubernetes reports about a Pod into a cause and a next step.
 
 use hpurun_core::job_record::Ending;
+use hpurun_core::text::one_line;
 use hpurun_core::{Cause, counted};
 use k8s_openapi::api::core::v1::{ContainerState, ContainerStateTerminated, ContainerStatus, Event, Pod};
 
@@ -141,8 +142,10 @@ pub(super) fn of_ending(ending: &Ending, job: &Job) -> Option<Why> {
     Some(why(reason, ending.message.clone()?, fix, None))
 }
 
-pub(super) fn exited(job: &Job, code: u8) -> Why {
-    why("exit-code", format!("it ended with exit code {code}"), format!("hpurun logs {}", job.name), None)
+pub(super) fn exited(job: &Job, ending: &Ending) -> Why {
+    let cause = ending.message.as_ref().map(|message| format!(": {}", one_line(message))).unwrap_or_default();
+    let message = format!("it ended with exit code {}{cause}", ending.exit_code);
+    why("exit-code", message, format!("hpurun logs {}", job.name), None)
 }
 
 fn out_of_time(job: &Job, detail: Option<&str>) -> Why {

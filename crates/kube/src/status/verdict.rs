@@ -18,8 +18,7 @@ pub(super) fn of_ending(ending: &Ending, job: &explain::Job) -> Verdict {
     match ending.status {
         record::Status::Succeeded => (State::Succeeded, None, Some(0)),
         _ => {
-            let why =
-                explain::of_ending(ending, job).unwrap_or_else(|| explain::exited(job, ending.exit_code));
+            let why = explain::of_ending(ending, job).unwrap_or_else(|| explain::exited(job, ending));
             (State::Failed, Some(why), Some(ending.exit_code))
         }
     }
