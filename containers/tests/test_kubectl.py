@@ -84,6 +84,24 @@ def test_what_the_user_may_not_list_is_not_called_none(demo, operator, wrap_kube
     assert (cards["generations"], cards["quotas"]) == (None, [{"name": "cards", "limit": 6, "used": 4}])
 
 
+def test_a_quota_that_the_user_may_not_list_still_refuses(demo, wrap_kubectl):
+    demo.set_quota(2)
+    wrap_kubectl('case "$*" in *"get resourcequota"*) set -- --as=nobody "$@" ;; esac')
+    assert "the quota cards allows 2" in demo.hpurun("submit", "--cards=4", "--", "check", code=2).stderr
+
+
+def test_a_job_whose_creation_was_not_confirmed_has_its_secret(demo, wrap_kubectl):
+    wrap_kubectl(f"""
+        case "$*" in *"create -o"*)
+          {cluster.BIN}/kubectl "$@" | grep '"kind": "Secret"' && exit
+          echo connection reset by peer >&2; exit 1 ;;
+        esac
+    """)
+    refused = demo.hpurun("submit", "--cards=0", "--name=t", "--env=A_TOKEN=abcdefgh", "--", "run", "true", code=1)
+    assert "may have been created" in refused.stderr
+    demo.status_when("t", "succeeded")
+
+
 def test_an_array_is_refused_by_a_server_that_drops_its_retry_limit(demo, wrap_kubectl):
     # As an old API server does with the fields that it does not know.
     wrap_kubectl(f"""

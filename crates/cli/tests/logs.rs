@@ -6,10 +6,10 @@ use std::process::Command;
 
 use serde_json::json;
 
-/// Its first stream breaks off in a line, and the Pod ends before the second.
+/// Its first stream breaks off in a line, the Pod ends, and the next request fails too.
 const KUBECTL: &str = r#"#!/bin/sh
 case "$*" in
-  *--since-time=*) printf '1.0Z first half\n1.5Z second half\n' ;;
+  *--since-time=*) [ -e failed ] || { : > failed; exit 1; }; printf '1.0Z first half\n1.5Z second half\n' ;;
   *" logs "*) printf '1.0Z first half\n1.5Z sec'; cp ended.json pods.json; exit 1 ;;
   *"get pod "*) cat pods.json ;;
   *) echo '{"items": []}' ;;

@@ -13,8 +13,8 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 /// kubectl itself waits for ever for a server that does not answer.
-const TIME_LIMIT: Duration = Duration::from_secs(60);
-const NO_ANSWER: &str = "the cluster did not answer";
+pub(crate) const TIME_LIMIT: Duration = Duration::from_secs(60);
+pub(crate) const NO_ANSWER: &str = "the cluster did not answer";
 
 pub struct Kubectl {
     namespace: Option<String>,

@@ -73,15 +73,12 @@ impl Manifest {
         }
     }
 
-    /// The Secret, if the job needs one. `owner` is the job as the cluster has created it, or null.
-    pub(crate) fn secret(&self, owner: &Value) -> Option<Value> {
-        let (own, kind) = (&owner["metadata"], &owner["kind"]);
-        let reference =
-            json!({"apiVersion": owner["apiVersion"], "kind": kind, "name": own["name"], "uid": own["uid"]});
-        let owners = Vec::from_iter(owner.is_object().then_some(reference));
-        let metadata = json!({"name": self.secret_name, "ownerReferences": owners});
-        (!self.private.is_empty())
-            .then(|| json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": self.private}))
+    /// The Secret, if the job needs one.
+    pub(crate) fn secret(&self) -> Option<Value> {
+        let (metadata, values) = (json!({"name": self.secret_name}), &self.private);
+        (!values.is_empty()).then(
+            || json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": values}),
+        )
     }
 
     /// The object as YAML, with comments for a first-time reader.

@@ -1,12 +1,14 @@
 //! A Pod's log through kubectl, with no line lost or repeated when the connection breaks.
 
-use std::io::{BufRead, BufReader, Write};
-use std::process::Stdio;
+use std::collections::VecDeque;
+use std::io::{BufRead, BufReader, Read, Write};
+use std::process::{ChildStdout, Stdio};
+use std::sync::mpsc::{self, RecvTimeoutError};
 
 use hpurun_core::{Error, Result};
 
 use crate::Kubectl;
-use crate::kubectl::{KubectlError, not_started, read_all};
+use crate::kubectl::{KubectlError, NO_ANSWER, TIME_LIMIT, not_started, read_all};
 use crate::status::PodStatus;
 
 pub struct PodLog {
@@ -16,11 +18,12 @@ pub struct PodLog {
     shown_until: Option<Vec<u8>>,
     /// A last line without its end. If the connection broke, it will come again.
     unfinished: Vec<u8>,
+    was_read: bool,
 }
 
 impl PodLog {
     pub fn new(pod: PodStatus, tail: Option<u32>) -> Self {
-        Self { pod, tail, shown_until: None, unfinished: Vec::new() }
+        Self { pod, tail, shown_until: None, unfinished: Vec::new(), was_read: false }
     }
 
     /// Copies what has not been shown yet. The outer error is the output's, and the inner one kubectl's.
@@ -33,15 +36,24 @@ impl PodLog {
         let mut command = kubectl.command(&args);
         let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().map_err(not_started)?;
         let complaint = read_all(child.stderr.take());
-        let copied =
-            child.stdout.take().map_or(Ok(()), |lines| self.copy_lines(BufReader::new(lines), output));
-        if copied.is_err() {
+        let mut stream = Impatient::of(child.stdout.take());
+        let copied = self.copy_lines(BufReader::new(&mut stream), output);
+        if copied.is_err() || stream.has_given_up {
             let _ = child.kill();
         }
         let has_succeeded = child.wait()?.success();
         copied?;
-        let complaint = String::from_utf8_lossy(&complaint.recv().unwrap_or_default()).trim().to_owned();
+        let complaint = match stream.has_given_up {
+            true => format!("{NO_ANSWER} within {}", humantime::format_duration(TIME_LIMIT)),
+            false => String::from_utf8_lossy(&complaint.recv().unwrap_or_default()).trim().to_owned(),
+        };
+        self.was_read |= has_succeeded;
         Ok(if has_succeeded { Ok(()) } else { Err(Error::from(KubectlError(complaint))) })
+    }
+
+    /// Whether any of it has come, or it is known to be empty.
+    pub fn was_shown(&self) -> bool {
+        self.was_read || self.shown_until.is_some()
     }
 
     fn copy_lines(&mut self, mut lines: impl BufRead, output: &mut dyn Write) -> std::io::Result<()> {
@@ -68,6 +80,39 @@ impl PodLog {
     /// Call this when nothing more will come.
     pub fn finish(self, output: &mut dyn Write) -> Result<()> {
         Ok(output.write_all(&self.unfinished).and_then(|()| output.flush())?)
+    }
+}
+
+/// A stream that ends when nothing has come for a while. A quiet job looks the same as a dead connection, and
+/// connecting again costs nothing.
+struct Impatient {
+    chunks: mpsc::Receiver<Vec<u8>>,
+    unread: VecDeque<u8>,
+    has_given_up: bool,
+}
+
+impl Impatient {
+    fn of(stream: Option<ChildStdout>) -> Self {
+        let (sender, chunks) = mpsc::sync_channel(1);
+        std::thread::spawn(move || {
+            let (mut stream, mut chunk) = (stream?, vec![0; 1 << 16]);
+            while let Ok(length @ 1..) = stream.read(&mut chunk) {
+                sender.send(chunk[..length].to_vec()).ok()?;
+            }
+            Some(())
+        });
+        Self { chunks, unread: VecDeque::new(), has_given_up: false }
+    }
+}
+
+impl Read for Impatient {
+    fn read(&mut self, buffer: &mut [u8]) -> std::io::Result<usize> {
+        if self.unread.is_empty() && !self.has_given_up {
+            let chunk = self.chunks.recv_timeout(TIME_LIMIT);
+            self.has_given_up = chunk == Err(RecvTimeoutError::Timeout);
+            self.unread = chunk.unwrap_or_default().into();
+        }
+        self.unread.read(buffer)
     }
 }
 

@@ -16,24 +16,36 @@ const FAILURE_POLICY: &str = "podFailurePolicy";
 pub fn dry_run(kubectl: &Kubectl, manifest: &mut Manifest, replaces: bool) -> Result<()> {
     dry_run_job(kubectl, manifest, replaces)?;
     quota::check(kubectl, manifest)?;
-    // A cluster accepts a Job whose Pods it will reject, and then keeps trying to create them.
-    for (spec, _) in manifest.pods().into_iter().filter(|_| manifest.layout.kind != Kind::Pod) {
-        let mut pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"generateName": "dry-run-"}, "spec": spec});
+    let try_pod = |spec: &Value| {
+        let metadata = json!({"generateName": "dry-run-"});
+        let mut pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec});
         pod["spec"]["restartPolicy"] = "Never".into();
-        match kubectl.try_run(DRY_RUN, &pod.to_string())? {
-            // This tells the limit even to a user who may not list quotas.
-            Err(failure) if failure.contains("exceeded quota") => {
-                let cards = manifest.layout.cards * manifest.layout.pods;
-                if let Some((name, key, limit)) = quota::card_limit(&failure.0).filter(|it| it.2 < cards) {
-                    return Err(quota::beyond(name, key, &cards.to_string(), &limit.to_string()));
-                }
-            }
+        kubectl.try_run(DRY_RUN, &pod.to_string())
+    };
+    // A cluster accepts a Job whose Pods it will reject, and then keeps trying to create them.
+    for (spec, count) in manifest.pods().into_iter().filter(|_| manifest.layout.kind != Kind::Pod) {
+        let mut refusal = match try_pod(spec)? {
+            Err(failure) if failure.contains("exceeded quota") => Some(failure),
             // Some sites let users create Jobs but not Pods.
-            Err(failure) if failure.contains("cannot create resource") => {}
-            answer => drop(answer?),
+            Err(failure) if failure.contains("cannot create resource") => None,
+            answer => answer.map(|_| None)?,
+        };
+        // A refusal tells the limit even to a user who may not list quotas, so one Pod asks for all the cards.
+        let cards = manifest.layout.cards * manifest.layout.pods;
+        if count > 1 {
+            let mut whole = spec.clone();
+            let limits = whole["containers"][0]["resources"]["limits"].as_object_mut().into_iter().flatten();
+            limits
+                .filter(|(name, _)| crate::is_card(name))
+                .for_each(|(_, it)| *it = cards.to_string().into());
+            refusal = try_pod(&whole)?.err();
+        }
+        let limit = refusal.as_ref().and_then(|refusal| quota::card_limit(&refusal.0));
+        if let Some((name, key, limit)) = limit.filter(|(_, _, limit)| *limit < cards) {
+            return Err(quota::beyond(name, key, &cards.to_string(), &limit.to_string()));
         }
     }
-    if let Some(secret) = manifest.secret(&Value::Null) {
+    if let Some(secret) = manifest.secret() {
         kubectl.run(DRY_RUN, &secret.to_string()).map_err(|error| {
             let names = manifest.private.keys().cloned().collect::<Vec<_>>().join(", ");
             Error::failed(format!("cannot make a Secret for {names}: {error}"))
@@ -100,25 +112,40 @@ pub fn check_secrets(kubectl: &Kubectl, job: &Job, site: &Site) -> Result<()> {
     Ok(())
 }
 
-/// Creates the job, and then the Secret that it owns, which Kubernetes deletes with it.
+/// The Secret comes first, since a job without it would only hold cards. The job then becomes its owner, so that
+/// Kubernetes deletes the two together.
 pub fn create(kubectl: &Kubectl, manifest: &Manifest) -> Result<()> {
     let name = manifest.object["metadata"]["name"].as_str().unwrap_or_default();
-    let created = kubectl.try_run(CREATE, &manifest.object.to_string())?.map_err(|failure| {
-        let is_refusal = failure.contains("Error from server");
-        let error = Error::from(failure);
-        if is_refusal {
-            error
-        } else {
-            error.fix(format!("it may have been created: see `hpurun status {name}`"))
-        }
-    })?;
-    let Some(secret) = manifest.secret(&serde_json::from_slice(&created).unwrap_or_default()) else {
-        return Ok(());
+    let secret = manifest.secret().map(|secret| kubectl.run(CREATE, &secret.to_string())).transpose()?;
+    let remove = ["delete", "secret", &manifest.secret_name];
+    let warn_of_secret = || {
+        tracing::warn!(
+            fix = format!("afterwards, run `{}`", kubectl.line(&remove)),
+            "the job's Secret will outlast it"
+        );
     };
-    kubectl.run(CREATE, &secret.to_string()).map(drop).inspect_err(|_| {
-        // Without its Secret, it would only hold cards.
-        let _ = kubectl.run(&["delete", manifest.layout.kind.resource(), name, "--wait=false"], "");
-    })
+    let created: Value = match kubectl.try_run(CREATE, &manifest.object.to_string())? {
+        Ok(created) => serde_json::from_slice(&created).unwrap_or_default(),
+        Err(failure) if failure.contains("Error from server") => {
+            let _ = secret.map(|_| kubectl.run(&remove, ""));
+            return Err(failure.into());
+        }
+        Err(failure) => {
+            secret.inspect(|_| warn_of_secret());
+            return Err(
+                Error::from(failure).fix(format!("it may have been created: see `hpurun status {name}`"))
+            );
+        }
+    };
+    if secret.is_some() {
+        let (version, kind, uid) = (&created["apiVersion"], &created["kind"], &created["metadata"]["uid"]);
+        let owner = json!({"apiVersion": version, "kind": kind, "name": name, "uid": uid});
+        let patch = format!("--patch={}", json!({"metadata": {"ownerReferences": [owner]}}));
+        if kubectl.run(&["patch", "secret", &manifest.secret_name, "--type=merge", &patch], "").is_err() {
+            warn_of_secret();
+        }
+    }
+    Ok(())
 }
 
 /// One value of a Secret, if it is still there and the user may read it.

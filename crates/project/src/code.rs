@@ -1,6 +1,7 @@
 //! Which files are a project's code, and copies of them.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+use std::ffi::OsString;
 use std::fs::Permissions;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
 use std::path::{Path, PathBuf};
@@ -41,23 +42,31 @@ struct File {
 }
 
 impl Code {
-    /// `script` is relative to `root`, or absolute.
-    pub fn of(root: &Path, script: Option<&Path>) -> Self {
-        let script = script.map(|script| root.join(script)).filter(|script| script.is_file());
+    /// `command` is the script and its arguments. The script, and the files of the project that the arguments name,
+    /// are code even if git ignores them.
+    pub fn of(root: &Path, command: &[OsString]) -> Self {
+        let named =
+            command.iter().skip(1).filter_map(|word| Some(root.join(word.to_str()?.rsplit('=').next()?)));
+        let named = named.filter(|path| is_code(path) && inside(path, root).is_some());
+        let named: Vec<_> =
+            command.first().map(|script| root.join(script)).into_iter().chain(named).collect();
         let mut paths = candidates(root);
-        paths.retain(|path| Some(path) != script.as_ref());
         // If not all fit, the source is kept first.
         paths.sort_by_cached_key(|path| {
             (!has_extension(path, &SOURCE), path.components().count(), path.clone())
         });
         let (mut files, mut bytes, mut beyond_limits) = (Vec::new(), 0, 0);
-        for path in script.into_iter().chain(paths) {
+        let mut names = HashSet::new();
+        for path in named.into_iter().filter(|path| path.is_file()).chain(paths) {
+            let name = inside(&path, root).or(path.file_name().map(Path::new)).unwrap_or(&path);
+            let name: PathBuf = name.components().collect();
+            if !names.insert(name.clone()) {
+                continue;
+            }
             let size = path.metadata().map_or(0, |file| file.len());
             if size > MAX_FILE_BYTES || bytes + size > MAX_BYTES || files.len() == MAX_FILES {
                 beyond_limits += 1;
             } else if let Ok(content) = std::fs::read(&path) {
-                let inside = path.strip_prefix(root).ok().filter(|name| !name.iter().any(|it| it == ".."));
-                let name = inside.or(path.file_name().map(Path::new)).unwrap_or(&path).components().collect();
                 bytes += size;
                 files.push(File { name, path, content });
             }
@@ -147,6 +156,7 @@ fn candidates(root: &Path) -> Vec<PathBuf> {
     };
     let in_repository = repository(root).is_some();
     let walk = WalkBuilder::new(root)
+        .follow_links(true)
         .parents(in_repository)
         .require_git(in_repository)
         // The login node and the Pod may not share the user's own settings.
@@ -154,13 +164,18 @@ fn candidates(root: &Path) -> Vec<PathBuf> {
         .sort_by_file_name(Ord::cmp)
         .filter_entry(move |entry| within_limits(entry) != Some(false) && !is_made_by_a_tool(entry))
         .build();
-    let is_code = |path: &PathBuf| {
-        let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
-        let lists_packages =
-            name.ends_with(".txt") && ["requirements", "constraints"].iter().any(|it| name.contains(it));
-        (lists_packages || has_extension(path, &SOURCE) || has_extension(path, &SETTINGS)) && path.is_file()
-    };
-    walk.flatten().take(MAX_ENTRIES).map(DirEntry::into_path).filter(is_code).collect()
+    walk.flatten().take(MAX_ENTRIES).map(DirEntry::into_path).filter(|path| is_code(path)).collect()
+}
+
+fn is_code(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+    let lists_packages =
+        name.ends_with(".txt") && ["requirements", "constraints"].iter().any(|it| name.contains(it));
+    (lists_packages || has_extension(path, &SOURCE) || has_extension(path, &SETTINGS)) && path.is_file()
+}
+
+fn inside<'a>(path: &'a Path, root: &Path) -> Option<&'a Path> {
+    path.strip_prefix(root).ok().filter(|name| !name.iter().any(|part| part == ".."))
 }
 
 /// Installed packages, build output, run folders, and folders that are too large to hold code.

@@ -17,6 +17,8 @@ const LIST_PACKAGES: &str = include_str!("../../../python/list_packages.py");
 /// Packages that are built together with torch, or the starts of their names.
 const COMPANIONS: [&str; 6] =
     ["torch", "torchvision", "torchaudio", "torchtext", "habana", "neural-compressor"];
+/// Where an editable package lists what it depends on.
+const PACKAGING: [&str; 4] = ["pyproject.toml", "setup.py", "setup.cfg", "requirements.txt"];
 
 /// What a Python has.
 #[derive(Deserialize)]
@@ -71,8 +73,11 @@ impl Requirements {
             if let Some(path) = local_path(&line.whole, folder) {
                 parts.push(path.as_os_str().as_encoded_bytes().into());
                 parts.push(match path.is_dir() {
-                    true if is_editable(&line.whole) => Vec::new(),
-                    true => Code::of(&path, None).sha256.into(),
+                    true if is_editable(&line.whole) => {
+                        short_digest(PACKAGING.map(|name| std::fs::read(path.join(name)).unwrap_or_default()))
+                            .into()
+                    }
+                    true => Code::of(&path, &[]).sha256.into(),
                     false => short_digest([fs_err::read(&path)?]).into(),
                 });
             }

@@ -45,7 +45,7 @@ fn the_copy_has_the_code_and_no_data_tools_or_secrets() {
         ("login.py", "WANDB_API_KEY = '0123456789abcdef'"),
         ("get.sh", "curl https://me:pass@example.org"),
     ]);
-    let (code, runs) = (Code::of(project.path(), Some("run-me".as_ref())), TempDir::new().unwrap());
+    let (code, runs) = (Code::of(project.path(), &["run-me".into()]), TempDir::new().unwrap());
     code.copy_to(&runs.path().join("code"), &code.with_secrets()).unwrap();
     assert_eq!(
         names(&runs.path().join("code")),
@@ -55,12 +55,24 @@ fn the_copy_has_the_code_and_no_data_tools_or_secrets() {
 }
 
 #[test]
+fn linked_packages_and_the_files_that_the_command_names_are_code_too() {
+    let top =
+        folder_with(&[("p/.gitignore", "*.yaml"), ("p/a.yaml", ""), ("p/b.yaml", ""), ("common/lib.py", "")]);
+    let (project, copy) = (top.path().join("p"), top.path().join("copy"));
+    std::os::unix::fs::symlink("../common", project.join("lib")).unwrap();
+    std::os::unix::fs::symlink(".", project.join("loop")).unwrap();
+    let command = ["python", "--config=./a.yaml", "a.yaml", "../common/lib.py"].map(Into::into);
+    Code::of(&project, &command).copy_to(&copy, &[]).unwrap();
+    assert_eq!(names(&copy), ["a.yaml", "lib/lib.py"]);
+}
+
+#[test]
 fn the_copy_of_a_private_project_is_private() {
     let (top, runs) = (folder_with(&[("project/a.py", "")]), TempDir::new().unwrap());
     for (mode, expected) in [(0o700, 0o700), (0o755, 0o755)] {
         fs::set_permissions(top.path(), PermissionsExt::from_mode(mode)).unwrap();
         let copy = runs.path().join(mode.to_string());
-        Code::of(&top.path().join("project"), None).copy_to(&copy, &[]).unwrap();
+        Code::of(&top.path().join("project"), &[]).copy_to(&copy, &[]).unwrap();
         assert_eq!(copy.metadata().unwrap().permissions().mode() & 0o777, expected);
     }
 }
@@ -76,11 +88,11 @@ fn a_snapshot_has_the_old_code_and_the_present_data() {
     ]);
     let (project, store) = (top.path().join("p"), TempDir::new().unwrap());
     let (taken, work) = (store.path().join("taken"), store.path().join("work"));
-    Code::of(&project, None).copy_to(&taken, &[]).unwrap();
+    Code::of(&project, &[]).copy_to(&taken, &[]).unwrap();
     for name in ["src/a.py", "only/hub.py", "src/table.csv", "../data/b"] {
         fs::write(project.join(name), "new").unwrap();
     }
-    let folder = snapshot::lay_out(&taken, &Code::of(&taken, None), &project, &work).unwrap();
+    let folder = snapshot::lay_out(&taken, &Code::of(&taken, &[]), &project, &work).unwrap();
     let read = |name: &str| fs::read_to_string(folder.join(name)).unwrap();
     assert_eq!(
         ["src/a.py", "only/hub.py", "src/table.csv", "../data/b"].map(read),
@@ -105,11 +117,15 @@ fn an_environment_is_named_by_what_would_be_installed() {
     assert_ne!(name(&[("r.txt", "a==1\n-r s.txt\n"), ("s.txt", "b==2")], "image"), plain);
     assert_ne!(name(&[("r.txt", "a==1\n-c s.txt\n"), ("s.txt", "b")], "image"), plain);
 
-    let folder = folder_with(&[("r.txt", "./own"), ("own/a.py", "1")]);
-    let digest = || Requirements::read("r.txt".as_ref(), folder.path(), Device::Hpu).unwrap().sha256;
-    let before = digest();
-    fs::write(folder.path().join("own/a.py"), "2").unwrap();
-    assert_ne!(digest(), before);
+    for (line, changed, is_new) in
+        [("./own", "a.py", true), ("-e ./own", "a.py", false), ("-e ./own", "setup.py", true)]
+    {
+        let folder = folder_with(&[("r.txt", line), ("own/a.py", "1")]);
+        let digest = || Requirements::read("r.txt".as_ref(), folder.path(), Device::Hpu).unwrap().sha256;
+        let before = digest();
+        fs::write(folder.path().join("own").join(changed), "2").unwrap();
+        assert_eq!(digest() != before, is_new, "{line} {changed}");
+    }
 }
 
 #[test]

@@ -233,11 +233,11 @@ impl Request {
         }
     }
 
-    /// The first word of the user's own command, or the batch script.
-    pub fn script_file(&self) -> Option<&std::path::Path> {
+    /// The user's own script with its arguments, or the batch script. It is empty for any other command.
+    pub fn own_command(&self) -> Vec<OsString> {
         match self {
-            Self::Batch(batch) => Some(&batch.script),
-            _ => self.script()?.command.first().map(std::path::Path::new),
+            Self::Batch(batch) => vec![batch.script.clone().into()],
+            _ => self.script().map(|script| script.command.clone()).unwrap_or_default(),
         }
     }
 

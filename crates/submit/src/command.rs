@@ -39,7 +39,7 @@ impl JobCommand {
     }
 
     pub fn script(&self) -> Option<&Path> {
-        self.request.script_file()
+        self.request.script()?.command.first().map(Path::new)
     }
 
     /// What to call the job: after its script, or else the command.

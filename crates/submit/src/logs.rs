@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
-use hpurun_core::job_record::JOB_LOG;
+use hpurun_core::job_record::{JOB_LOG, JobRecord};
 use hpurun_core::record::LOGS_FOLDER;
 use hpurun_core::{Error, Result};
 use hpurun_kube::status::{self, PodStatus, Status};
@@ -79,6 +79,7 @@ fn show(args: &Logs, output: &mut Output) -> Result<()> {
     if !(was_shown || show_run_folder(&job, part, output)? || (job.is_expired && from_folder(output)?)) {
         return Err(no_log(&job));
     }
+    warn_if_cut_off(&kubectl, &job, index);
     if args.follow {
         crate::log_ending(&job);
     }
@@ -136,20 +137,15 @@ fn follow_pods(
     output: &mut Output,
 ) -> Result<(Status, bool)> {
     let (mut log, mut was_shown): (Option<PodLog>, _) = (None, false);
-    while let Some(pod) = latest(&job, index).or(log.as_ref().map(|log| log.pod.clone())) {
+    while let Some(pod) = latest(&job, index) {
         if let Some(earlier) = log.take_if(|log| log.pod.name != pod.name) {
-            earlier.finish(output)?;
+            was_shown |= read_to_the_end(kubectl, earlier, output)?;
         }
-        // kubectl may report a broken connection as the log's end, so the log is read once more after the job's end.
-        let (current, is_last) =
-            (log.get_or_insert_with(|| PodLog::new(pod.clone(), tail)), job.state.is_final());
-        match current.copy(kubectl, !is_last, output)? {
-            Ok(()) => was_shown = true,
-            Err(error) => tracing::debug!("{error}"),
-        }
-        if is_last {
+        let current = log.get_or_insert_with(|| PodLog::new(pod.clone(), tail));
+        if job.state.is_final() {
             break;
         }
+        current.copy(kubectl, true, output)?.unwrap_or_else(|error| tracing::debug!("{error}"));
         let mut polls = 0;
         job = status::wait(kubectl, job, |job| {
             polls += 1;
@@ -157,7 +153,33 @@ fn follow_pods(
                 .is_some_and(|now| now.name != pod.name || (now.running && polls > POLLS_TO_SETTLE))
         })?;
     }
-    log.map_or(Ok(()), |log| log.finish(output)).map(|()| (job, was_shown))
+    was_shown |= log.map_or(Ok(false), |log| read_to_the_end(kubectl, log, output))?;
+    Ok((job, was_shown))
+}
+
+/// kubectl may report a broken connection as the log's end, so a log is read once more after its Pod has ended.
+/// Returns whether any of it was shown.
+fn read_to_the_end(kubectl: &Kubectl, mut log: PodLog, output: &mut Output) -> Result<bool> {
+    for tries_left in (0..POLLS_TO_SETTLE).rev() {
+        match log.copy(kubectl, false, output)? {
+            Err(error) if error.message.contains("(NotFound)") => break,
+            Err(error) if tries_left == 0 => tracing::warn!("the log's end may be missing: {error}"),
+            Err(_) => drop(status::all_patiently(kubectl)),
+            Ok(()) => break,
+        }
+    }
+    let was_shown = log.was_shown();
+    log.finish(output).map(|()| was_shown)
+}
+
+/// A full disk, or a Pod that was killed, leaves the job's own log without its end.
+fn warn_if_cut_off(kubectl: &Kubectl, job: &Status, index: u32) {
+    let (Some(file), Some(pod)) = (saved_log(job, index), latest(job, index)) else { return };
+    let record = file.ancestors().nth(2).and_then(|folder| JobRecord::read(folder).ok());
+    if job.state.is_final() && record.is_none_or(|record| record.ending().is_none()) {
+        let fix = format!("`{}` may have more", kubectl.line(&["logs", &pod.name]));
+        tracing::warn!(fix, "the job could not finish its record, so this log may be cut off");
+    }
 }
 
 /// The latest attempt that has a log. A launcher that came after the job's end has none of interest.

@@ -71,7 +71,8 @@ impl Programs {
     /// The task that builds `source`, or else the source that this program carries.
     pub fn install_task(&self, source: Option<String>) -> Task {
         let source = source.unwrap_or_else(|| self.source.display().to_string());
-        Task::Install { source, pinned: Some(self.built.display().to_string()) }
+        // Queued jobs may be about to run what is there.
+        Task::Install { source, pinned: (!self.has_engine()).then(|| self.built.display().to_string()) }
     }
 
     /// It also makes the folder as the user, before a Pod can make it as root.

@@ -1,5 +1,6 @@
 //! The user's packages and code, as `submit` prepares them for a job.
 
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use hpurun_core::job_record::Submission;
@@ -63,20 +64,20 @@ fn python_files(job: &Job) -> Result<Vec<PathBuf>> {
     })
 }
 
-/// The job's script, if this machine has the folder that the job runs it in.
-fn script_here(job: &Job, site: &Site) -> Result<Option<PathBuf>> {
-    let script = match &job.task {
-        Task::Hpurun(words) => JobCommand::parse(words)?.script().map(Path::to_owned),
-        Task::Script(script) => Some(script.path.clone().into()),
-        _ => None,
+/// The job's script and its arguments, if this machine has the folder that the job runs it in.
+fn command_here(job: &Job, site: &Site) -> Result<Option<Vec<OsString>>> {
+    let command = match &job.task {
+        Task::Hpurun(words) => JobCommand::parse(words)?.request.own_command(),
+        Task::Script(script) => vec![script.path.clone().into()],
+        _ => Vec::new(),
     };
-    Ok(script.filter(|_| site.shares(job.folder(site))))
+    Ok(Some(command).filter(|command| !command.is_empty() && site.shares(job.folder(site))))
 }
 
 /// Refuses a job that would leave its snapshot, and so not be frozen.
 pub fn check_snapshot(job: &Job, site: &Site) -> Result<()> {
-    let (Some(script), Task::Hpurun(words), true) =
-        (script_here(job, site)?, &job.task, site.shares(&site.storage.home))
+    let (Some(command), Task::Hpurun(words), true) =
+        (command_here(job, site)?, &job.task, site.shares(&site.storage.home))
     else {
         return Err(Error::usage(
             "--snapshot needs a script, in a folder that this machine and the Pods share",
@@ -85,8 +86,12 @@ pub fn check_snapshot(job: &Job, site: &Site) -> Result<()> {
     };
     let leaves = |path: &PathBuf| path.is_absolute() || path.iter().any(|part| part == "..");
     // A program such as /usr/bin/env is not the user's code.
-    let scripts =
-        Some(script).filter(|script| script.extension().is_some()).into_iter().chain(python_files(job)?);
+    let scripts = command
+        .first()
+        .map(PathBuf::from)
+        .filter(|script| script.extension().is_some())
+        .into_iter()
+        .chain(python_files(job)?);
     if let Some(script) = scripts.into_iter().find(leaves) {
         return Err(Error::usage(format!("--snapshot cannot freeze {}", script.display())).fix(
             "submit from the project's top folder, and name the script by its path inside that folder",
@@ -103,9 +108,9 @@ pub fn check_snapshot(job: &Job, site: &Site) -> Result<()> {
 
 /// Notes what the project is like now, and with `takes_snapshot` copies it.
 pub fn describe(submission: &mut Submission, job: &Job, site: &Site, takes_snapshot: bool) -> Result<()> {
-    let Some(script) = script_here(job, site)? else { return Ok(()) };
+    let Some(command) = command_here(job, site)? else { return Ok(()) };
     let folder = Path::new(job.folder(site));
-    let code = Code::of(folder, Some(&script));
+    let code = Code::of(folder, &command);
     if takes_snapshot {
         let name = hpurun_project::short_digest([job.folder(site), &code.sha256]);
         let copy = Path::new(&site.storage.own("snapshots")).join(name);

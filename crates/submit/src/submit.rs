@@ -55,9 +55,8 @@ pub struct Submitted {
 impl Submitted {
     /// Its status now, or once it has ended.
     pub fn status(&self, wait_for_end: bool) -> Result<Status> {
-        let jobs =
-            if wait_for_end { status::all_patiently(&self.kubectl) } else { status::all(&self.kubectl)? };
-        status::wait(&self.kubectl, self.target.among(jobs)?, |_| !wait_for_end)
+        let job = status::of_new_job(&self.kubectl, &self.target, wait_for_end)?;
+        status::wait(&self.kubectl, job, |_| !wait_for_end)
     }
 }
 
@@ -199,7 +198,7 @@ fn run_first(
     let (mut shown, mut hidden) = (std::io::stderr(), std::io::sink());
     let output: &mut logs::Output =
         if tracing::enabled!(tracing::Level::INFO) { &mut shown } else { &mut hidden };
-    let (ended, _) = logs::follow(kubectl, target.among(status::all_patiently(kubectl))?, (0, None), output)?;
+    let (ended, _) = logs::follow(kubectl, status::of_new_job(kubectl, &target, true)?, (0, None), output)?;
     match &ended.why {
         Some(why) if ended.state == State::Failed => {
             Err(Error::failed(format!("not submitted, since the Job that {does} failed: {}", why.message))

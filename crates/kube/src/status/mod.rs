@@ -184,6 +184,25 @@ pub fn all_patiently(kubectl: &Kubectl) -> Vec<Status> {
     }
 }
 
+/// A job that has just been created. A user who may not list MPIJobs sees one only when it has a part.
+pub fn of_new_job(kubectl: &Kubectl, target: &Target, is_patient: bool) -> Result<Status> {
+    let (asked, mut pause) = (std::time::Instant::now(), MIN_POLL_INTERVAL);
+    loop {
+        let found = target.among(if is_patient { all_patiently(kubectl) } else { all(kubectl)? });
+        let may_wait =
+            target.kind == Some(Kind::MpiJob) && (is_patient || asked.elapsed() < MAX_POLL_INTERVAL);
+        if found.is_ok() || !may_wait {
+            return found;
+        }
+        let by_name = kubectl.try_run(&["get", Kind::MpiJob.resource(), &target.name], "")?;
+        if by_name.is_err_and(|failure| failure.contains("(NotFound)")) {
+            return found;
+        }
+        std::thread::sleep(pause);
+        pause = (pause * 2).min(MAX_POLL_INTERVAL);
+    }
+}
+
 /// Polls a job until `ready` accepts it or it ends, and tells the user each change of state on the way.
 pub fn wait(kubectl: &Kubectl, mut job: Status, mut ready: impl FnMut(&Status) -> bool) -> Result<Status> {
     // "Running" is not reported at first: after the end of its log, the job may have finished.

@@ -24,10 +24,13 @@ pub fn record(
 ) -> Result<Option<PathBuf>> {
     let unrecorded = |error: Error| tracing::warn!("the record of what ran is incomplete: {error}");
     keep_packages(request, &settings.folder, environment).unwrap_or_else(unrecorded);
-    let Some(script) = request.script_file() else { return Ok(None) };
+    let command = request.own_command();
+    if command.is_empty() {
+        return Ok(None);
+    }
     let project = std::env::current_dir()?;
     let submission = settings.submission.clone().unwrap_or_default();
-    let code = Code::of(submission.snapshot.as_deref().unwrap_or(&project), Some(script));
+    let code = Code::of(submission.snapshot.as_deref().unwrap_or(&project), &command);
     let is_as_submitted =
         submission.snapshot.is_some() || submission.code_sha256.as_ref() == Some(&code.sha256);
     journal.current.commit = match is_as_submitted {
