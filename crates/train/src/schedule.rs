@@ -5,18 +5,31 @@
 
 use std::ops::Range;
 
-use hpurun_core::{Topology, TrainOptions};
+use hpurun_core::{Device, Mode, Model, Topology, TrainOptions};
 
+use crate::model;
 use crate::random::{Purpose, Random};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ShortBatch {
     /// It runs at its own size.
     Run,
-    /// It is filled with rows of weight 0, since a new shape would be recompiled.
+    /// It is filled with rows of weight 0, since a new shape would be compiled or tuned again.
     Pad,
     /// It is left out, since padding would change batch norm.
     Drop,
+}
+
+impl ShortBatch {
+    pub fn suited_to(device: Device, mode: Mode, graphs: bool, model: Model) -> Self {
+        let needs_fixed_shapes = device == Device::Hpu || mode == Mode::Compile || graphs;
+        match (model::has_batch_norm(model), needs_fixed_shapes) {
+            (true, true) => Self::Drop,
+            // cuDNN times its algorithms for each new shape, which takes as long as hundreds of steps.
+            (false, _) if needs_fixed_shapes || device == Device::Cuda => Self::Pad,
+            _ => Self::Run,
+        }
+    }
 }
 
 /// One rank's part of one pass.
@@ -106,6 +119,15 @@ mod tests {
     use proptest::test_runner::RngSeed;
 
     use super::*;
+
+    #[test]
+    fn a_gpu_pads_a_short_batch_only_where_that_changes_no_result() {
+        let eager = |device, model| ShortBatch::suited_to(device, Mode::Eager, false, model);
+        assert_eq!(eager(Device::Cuda, Model::Cnn), ShortBatch::Pad);
+        assert_eq!(eager(Device::Cuda, Model::WideResnet), ShortBatch::Run);
+        assert_eq!(eager(Device::Hpu, Model::WideResnet), ShortBatch::Drop);
+        assert_eq!(eager(Device::Cpu, Model::Cnn), ShortBatch::Run);
+    }
 
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]

@@ -1,5 +1,6 @@
 """NVIDIA GPUs."""
 
+import warnings
 from contextlib import AbstractContextManager
 
 import torch
@@ -42,7 +43,9 @@ class Cuda(Adapter):
 
     def record_graphs(self, model: nn.Module) -> None:
         images = torch.zeros(self.settings.batch_size, 1, 28, 28, device=self.device)
-        with self.autocast():
+        with self.autocast(), warnings.catch_warnings():
+            # PyTorch warns about the streams and the context of its own warm-up passes.
+            warnings.filterwarnings("ignore", "The AccumulateGrad node's stream|Attempting to run cuBLAS")
             torch.cuda.make_graphed_callables(model, (images,))
 
     def upload(self, tensor: Tensor) -> Tensor:

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::time::Instant;
 
 use hpurun_core::engine::{Assignment, Event};
-use hpurun_core::{Device, Error, Mode, Result, counted};
+use hpurun_core::{Error, Result, counted};
 
 use super::{Requests, SAVED_MODEL_FILE, Session};
 use crate::checkpoint::{Origin, Position, Store, digest};
@@ -30,16 +30,11 @@ impl<'a> Session<'a> {
                 events(Event::Note { message: format!("downloading {}", progress.url) });
             }
         })?;
-        let fixed_shapes = job.device == Device::Hpu || job.mode == Mode::Compile || options.graphs;
         let schedule = Schedule {
             examples: data.train.labels.len(),
             batch_size: options.batch_size,
             ranks: group.topology().world_size as usize,
-            short_batch: match (fixed_shapes, model::has_batch_norm(options.model)) {
-                (false, _) => ShortBatch::Run,
-                (true, false) => ShortBatch::Pad,
-                (true, true) => ShortBatch::Drop,
-            },
+            short_batch: ShortBatch::suited_to(job.device, job.mode, options.graphs, options.model),
         };
         let mut session = Self {
             job,
