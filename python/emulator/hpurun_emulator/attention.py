@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from . import settings
-from .device import generator
+from .device import generator, host_view
 
 
 @contextlib.contextmanager
@@ -16,11 +16,6 @@ def _on_the_host(seed: int) -> Iterator[None]:
     with torch.random.fork_rng(devices=[], device_type="hpu"), torch.autocast("cpu", enabled=False):
         torch.default_generator.manual_seed(seed)
         yield
-
-
-def _host(tensor: Tensor) -> Tensor:
-    host: Tensor = torch.ops.hpurun_emulator.on_host(tensor.detach())
-    return host
 
 
 def _count(q: Tensor, k: Tensor, v: Tensor, passes: int) -> None:
@@ -40,7 +35,7 @@ class Fused(torch.autograd.Function):
         # The backward pass must drop the same scores.
         context.seed = int(torch.randint(1 << 62, (), generator=generator, device="cpu"))
         with _on_the_host(context.seed):
-            _host(result).copy_(attend(*_in_float32(q, k, v, mask)))
+            host_view(result).copy_(attend(*_in_float32(q, k, v, mask)))
         return result
 
     @staticmethod
@@ -54,11 +49,11 @@ class Fused(torch.autograd.Function):
             *inputs, host_mask = _in_float32(q, k, v, mask)
             result = context.attend(*(tensor.requires_grad_() for tensor in inputs), host_mask)
             for gradient, found in zip(
-                gradients, torch.autograd.grad(result, inputs, _host(slope).float()), strict=True
+                gradients, torch.autograd.grad(result, inputs, host_view(slope).float()), strict=True
             ):
-                _host(gradient).copy_(found)
+                host_view(gradient).copy_(found)
         return *gradients, None, None
 
 
 def _in_float32(*tensors: Tensor | None) -> list[Any]:
-    return [it if it is None else _host(it).float() if it.is_floating_point() else _host(it) for it in tensors]
+    return [it if it is None else host_view(it).float() if it.is_floating_point() else host_view(it) for it in tensors]

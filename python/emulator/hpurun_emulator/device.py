@@ -35,3 +35,9 @@ if os.environ.get("PT_HPU_ERROR_HANDLER", "1").lower() not in ("0", "false"):
 
 # Backward passes then run on the script's thread, where its line can be found, and share its thread pool.
 torch.autograd.set_multithreading_enabled(False)
+
+
+def host_view(tensor: torch.Tensor) -> torch.Tensor:
+    """Return a CPU tensor on the same memory."""
+    view: torch.Tensor = torch.ops.hpurun_emulator.on_host(tensor.detach())
+    return view

@@ -1,7 +1,6 @@
 """What the bridge changes in torch.distributed, and what SyncBatchNorm and FSDP need of a device."""
 
 import functools
-import inspect
 from datetime import timedelta
 from typing import Any
 
@@ -10,46 +9,32 @@ import torch.distributed as dist
 from torch import Tensor, nn
 
 from . import settings
+from .arguments import change
 from .findings import refuse, report
 
 
-def _narrow_init_process_group() -> None:
-    stock = dist.init_process_group
-
-    @functools.wraps(stock)
-    def init_process_group(*args: Any, **options: Any) -> None:
-        given = inspect.signature(stock).bind(*args, **options).arguments
-        # Later bridges take the argument and drop it. Which release was the first is not known.
-        if settings.release_from(1, 22):
-            given.pop("device_id", None)
-        if "backend" not in given or "device_id" in given:
-            refuse(
-                "init-process-group",
-                "the bridge's init_process_group() requires `backend`, and older releases have no `device_id`",
-                'call init_process_group(backend="hccl") without device_id',
-                TypeError,
-            )
-        stock(**{"timeout": timedelta(seconds=1800), **given})
-
-    dist.init_process_group = init_process_group
+def _narrow_init_process_group(given: dict[str, Any]) -> None:
+    # Later bridges take the argument and drop it. Which release was the first is not known.
+    if settings.release_from(1, 22):
+        given.pop("device_id", None)
+    if "backend" not in given or "device_id" in given:
+        refuse(
+            "init-process-group",
+            "the bridge's init_process_group() requires `backend`, and older releases have no `device_id`",
+            'call init_process_group(backend="hccl") without device_id',
+            TypeError,
+        )
+    given.setdefault("timeout", timedelta(seconds=1800))
 
 
-def _narrow_new_group() -> None:
-    stock = dist.new_group
-
-    @functools.wraps(stock)
-    def new_group(*args: Any, **options: Any) -> Any:
-        given = inspect.signature(stock).bind(*args, **options).arguments
-        if extra := sorted(given.keys() - {"ranks", "timeout", "backend", "pg_options"}):
-            refuse(
-                "new-group",
-                f"the bridge's new_group() takes only ranks, timeout, backend and pg_options, and not {extra[0]}",
-                f"remove {' and '.join(extra)}, and call new_group() on every rank",
-                TypeError,
-            )
-        return stock(**given)
-
-    dist.new_group = new_group
+def _narrow_new_group(given: dict[str, Any]) -> None:
+    if extra := sorted(given.keys() - {"ranks", "timeout", "backend", "pg_options"}):
+        refuse(
+            "new-group",
+            f"the bridge's new_group() takes only ranks, timeout, backend and pg_options, and not {extra[0]}",
+            f"remove {' and '.join(extra)}, and call new_group() on every rank",
+            TypeError,
+        )
 
 
 def _normalize_over_ranks(norm: nn.SyncBatchNorm, values: Tensor) -> Tensor:
@@ -125,7 +110,7 @@ def _let_storage_shrink() -> None:
 
 
 def patch() -> None:
-    _narrow_init_process_group()
-    _narrow_new_group()
+    change(dist, "init_process_group", _narrow_init_process_group)
+    change(dist, "new_group", _narrow_new_group)
     _add_sync_batch_norm()
     _let_storage_shrink()

@@ -15,6 +15,7 @@ from torch import Tensor
 from torch._compile import _disable_dynamo
 
 from . import card, settings
+from .device import host_view
 from .findings import is_called_by, refuse, report
 
 # torch's boxed ProcessGroup, ReduceOp or Work.
@@ -43,11 +44,9 @@ def _gloo(group: Boxed) -> Any:
 
 
 def _host(tensor: Tensor) -> Tensor:
-    """Return a CPU tensor on the same memory."""
     if tensor.device.type != "hpu":
         refuse("two-devices", f"hccl was given a tensor on {tensor.device}", 'move it with .to("hpu")')
-    host: Tensor = torch.ops.hpurun_emulator.on_host(tensor.detach())
-    return host
+    return host_view(tensor)
 
 
 def _bytes(tensor: Tensor) -> Tensor:

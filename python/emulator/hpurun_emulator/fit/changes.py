@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import inspect
 import sys
 import weakref
 from typing import Any
@@ -14,6 +13,7 @@ from torch.utils._pytree import tree_map_only
 from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader
 
+from ..arguments import change
 from . import models, ranks
 
 # The changes that found something to change.
@@ -123,17 +123,12 @@ def _without_ddp() -> None:
 
 
 def _batch_size(size: int) -> None:
-    stock: Any = DataLoader.__init__
-
-    @functools.wraps(stock)
-    def start(*args: Any, **options: Any) -> None:
-        bound = inspect.signature(stock).bind(*args, **options)
-        if (bound.arguments.get("batch_size") or 0) > size:
+    def limit(given: dict[str, Any]) -> None:
+        if (given.get("batch_size") or 0) > size:
             made.add("batch")
-            bound.arguments["batch_size"] = size
-        stock(*bound.args, **bound.kwargs)
+            given["batch_size"] = size
 
-    DataLoader.__init__ = start  # type: ignore[method-assign]
+    change(DataLoader, "__init__", limit)
 
 
 def make(wanted: list[str], batch_size: int | None) -> None:

@@ -1,8 +1,5 @@
-"""Replacing a function with one that changes its arguments first."""
+"""What becomes of an argument that names a GPU."""
 
-import functools
-import inspect
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -14,17 +11,3 @@ def on_card(device: Any) -> Any:
     is_name = isinstance(device, (str, torch.device))  # torch.compile cannot trace `|`
     is_cuda = is_name and str(device).startswith("cuda")
     return "hpu" if is_number or is_cuda else device
-
-
-def change(owner: Any, name: str, edit: Callable[[dict[str, Any]], object]) -> None:
-    """Let `edit` change the arguments of each call, which it gets by name."""
-    stock = getattr(owner, name)
-    signature = inspect.signature(stock)
-
-    @functools.wraps(stock)
-    def changed(*args: Any, **options: Any) -> Any:
-        bound = signature.bind(*args, **options)
-        edit(bound.arguments)
-        return stock(*bound.args, **bound.kwargs)
-
-    setattr(owner, name, changed)

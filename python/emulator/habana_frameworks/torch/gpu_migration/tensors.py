@@ -5,11 +5,12 @@ import os
 from typing import Any
 
 import torch
+from hpurun_emulator.arguments import change
 from torch import Tensor
 from torch.utils._device import DeviceContext
 
 from ..hpu.tensor_types import DTYPES
-from .arguments import change, on_card
+from .arguments import on_card
 
 FACTORIES = """
     arange as_tensor empty empty_like empty_strided eye full full_like ones ones_like rand rand_like randint

@@ -5,11 +5,11 @@ from typing import Any, NoReturn
 
 import torch
 import torch.distributed as dist
+from hpurun_emulator.arguments import change
 from hpurun_emulator.findings import refuse
 from torch import Tensor, nn
 
 from ..hpex.kernels import FusedSDPA
-from .arguments import change
 
 
 def _autocast(given: dict[str, Any]) -> None:
