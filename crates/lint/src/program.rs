@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use hpurun_shell::{Arg, Call, MAX_BYTES, ParseError, Script, Step, Tool, Variables};
+use hpurun_shell::{
+    Arg, Call, MAX_BYTES, ParseError, Script, Step, Tool, Variables, with_here_scripts_quoted,
+};
 
 use crate::activity::started;
 use crate::yaml::Node;
@@ -70,7 +72,14 @@ impl Program {
     }
 
     fn new(text: String, lines: Vec<(usize, usize)>, shell: Option<Shell>, variables: Variables) -> Self {
-        Self { script: Script::parse(&text), text, shell, nested: BTreeMap::new(), lines, variables }
+        let requoted = with_here_scripts_quoted(&text);
+        let written =
+            Self { script: Script::parse(&text), text, shell, nested: BTreeMap::new(), lines, variables };
+        let Some(text) = requoted else { return written };
+        let starts = std::iter::once(0).chain(text.match_indices('\n').map(|(end, _)| end + 1));
+        let written_ends = written.text.match_indices('\n').map(|(end, _)| written.line(end));
+        let lines = starts.zip(written_ends.chain([written.line(written.text.len())])).collect();
+        Self { script: Script::parse(&text), text, lines, ..written }
     }
 
     fn command_line(words: &[&Node], variables: Variables) -> Self {

@@ -7,6 +7,7 @@
 mod arg;
 mod call;
 mod expand;
+mod here_scripts;
 mod parse;
 mod slips;
 mod steps;
@@ -17,6 +18,7 @@ mod wrappers;
 pub use arg::{Arg, Piece};
 pub use call::{Call, Flag, Tool, listed};
 pub use expand::Variables;
+pub use here_scripts::with_here_scripts_quoted;
 pub use parse::{MAX_BYTES, MAX_DEPTH, ParseError};
 pub use slips::Slip;
 pub use steps::{Context, Step, names_in};

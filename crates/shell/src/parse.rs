@@ -4,7 +4,7 @@ use std::ops::ControlFlow;
 
 use tree_sitter::{Node, ParseOptions, Parser, Tree};
 
-use crate::syntax::{Assignment, Command, Join, Kind, Script, Statement, Use};
+use crate::syntax::{Assignment, Command, HereDocument, Join, Kind, Script, Statement, Use};
 use crate::words::{children, word};
 
 /// The longest script. Linux passes no longer argument to a shell.
@@ -234,6 +234,7 @@ fn chain(node: Node, text: &str) -> Option<Statement> {
 fn redirect(statement: &mut Statement, node: Node, text: &str) {
     statement.span.end = statement.span.end.max(node.end_byte());
     if let Kind::Command(command) = &mut statement.kind {
+        command.input = here_document(node, text).or(command.input.take());
         let mut cursor = node.walk();
         let mut trailing = Command::default();
         for (field, targets) in [("destination", 1), ("argument", 0)] {
@@ -245,6 +246,21 @@ fn redirect(statement: &mut Statement, node: Node, text: &str) {
             }
         }
     }
+}
+
+fn here_document(node: Node, text: &str) -> Option<HereDocument> {
+    let inside = children(node);
+    let child = |kind| inside.iter().find(|child| child.kind() == kind);
+    let (start, body, end) = (child("heredoc_start")?, child("heredoc_body")?, child("heredoc_end")?);
+    let expansions = children(*body).into_iter().filter(|child| child.kind() != "heredoc_content");
+    Some(HereDocument {
+        operator: node.start_byte()..start.end_byte(),
+        // The grammar leaves out the blanks at its start.
+        body: text[..body.start_byte()].trim_end_matches([' ', '\t']).len()..end.start_byte(),
+        expansions: expansions.map(|child| child.byte_range()).collect(),
+        end: end.end_byte(),
+    })
+    .filter(|_| text[node.byte_range()].starts_with("<<"))
 }
 
 fn single(node: Node, text: &str) -> Option<Statement> {

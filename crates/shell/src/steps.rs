@@ -53,6 +53,9 @@ pub struct Context {
     pub errexit: bool,
     pub pipefail: bool,
     pub repeated: bool,
+    pub background: bool,
+    /// Where the innermost loop or function begins.
+    pub block: Option<usize>,
     pub in_function: bool,
     pub substituted: bool,
 }
@@ -126,6 +129,7 @@ impl Script {
 impl<'a> Walk<'a> {
     fn statement(&mut self, statement: &'a Statement) {
         let outer = self.context;
+        self.context.background |= statement.background;
         match &statement.kind {
             Kind::Command(command) => self.command(statement, command),
             Kind::Test => self.forget(statement),
@@ -157,10 +161,10 @@ impl<'a> Walk<'a> {
             }
             Kind::Loop { conditions, body, .. } => {
                 self.forget(statement);
-                self.context.repeated = true;
+                (self.context.repeated, self.context.block) = (true, Some(statement.span.start));
                 self.conditional(conditions);
                 self.conditional(body);
-                self.context.repeated = outer.repeated;
+                (self.context.repeated, self.context.block) = (outer.repeated, outer.block);
             }
             Kind::Function { name, body } => {
                 self.functions.insert(name, (statement, self.holds_unread(statement)));
@@ -181,6 +185,7 @@ impl<'a> Walk<'a> {
                 }
             }
         }
+        self.context.background = outer.background;
     }
 
     /// A function runs later, with arguments of its own, and when other variables may have been set again.
@@ -194,7 +199,7 @@ impl<'a> Walk<'a> {
             |name: &&str| self.last_set.get(name).is_some_and(|offset| *offset >= definition.span.end);
         read().filter(set_later).chain(POSITIONAL).for_each(|name| inner.set(name, None));
         let outer = (self.context, std::mem::replace(&mut self.variables, inner));
-        self.context.in_function = true;
+        (self.context.in_function, self.context.block) = (true, Some(definition.span.start));
         body.iter().for_each(|statement| self.statement(statement));
         let inner = std::mem::replace(&mut self.variables, outer.1);
         self.variables.charge(&inner);

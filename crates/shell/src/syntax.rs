@@ -92,6 +92,18 @@ pub struct Command {
     pub words: Vec<Word>,
     /// Whether it is `export`, `declare`, `typeset`, `readonly` or `local`.
     pub declares: bool,
+    pub(crate) input: Option<HereDocument>,
+}
+
+#[derive(Debug)]
+pub(crate) struct HereDocument {
+    /// Such as `<<'END'`.
+    pub operator: Span,
+    pub body: Span,
+    /// The variables and substitutions in the body.
+    pub expansions: Vec<Span>,
+    /// The end of its closing word.
+    pub end: usize,
 }
 
 /// `NAME=value`.

@@ -2,7 +2,9 @@
 
 use std::process::Command;
 
-use hpurun_shell::{Arg, Call, Kind, MAX_BYTES, ParseError, Script, Tool, Variables};
+use hpurun_shell::{
+    Arg, Call, Kind, MAX_BYTES, ParseError, Script, Tool, Variables, with_here_scripts_quoted,
+};
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::RngSeed;
@@ -163,8 +165,8 @@ proptest! {
     #![proptest_config(ProptestConfig { cases: 400, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
 
     #[test]
-    fn any_text_parses_or_gives_an_error(text in r#"(srun |python |-n|-|é|a|A=|\$A|\$\{A|\$\(|\(\(|[ ;&|<>(){}'"\\\n#=]|<<E|if |then |fi){0,14}"#) {
-        if let Ok(script) = Script::parse(&text) {
+    fn any_text_parses_or_gives_an_error(text in r#"(srun |python |-n|-|é|a|A=|\$A|\$\{A|\$\(|\(\(|[ ;&|<>(){}'"\\\n#=]|<<E|bash <<E\n|\nE\n|if |then |fi){0,14}"#) {
+        if let Ok(script) = Script::parse(&with_here_scripts_quoted(&text).unwrap_or(text)) {
             for step in script.steps(Variables::default(), &[]) {
                 prop_assert!(script.text.get(step.statement.span.clone()).is_some());
                 prop_assert!(Call::of(&step.args).is_none_or(|call| call.rest.len() < step.args.len()));
@@ -182,6 +184,20 @@ proptest! {
         for (arg, real) in last_args(&text).iter().zip(by_bash(&text)) {
             prop_assert!(arg.known().is_none_or(|known| known == real), "{} in {}", arg.text, text);
         }
+    }
+
+    #[test]
+    fn a_script_in_a_here_document_does_the_same_in_quotes(
+        operator in select(vec!["<<E", "<< 'E'", "<<-E", "-e <<\"E\"", "<<E | cat", "<<E 2>&1 && echo"]),
+        indent in select(vec!["", "  ", "\t"]),
+        words in prop::collection::vec(select(vec![
+            "a", "$A", "\\$B", "\"$A b\"", "'$A'", "'\"'", "\\\"", "\\\\\\\\", "\"$(echo \"c  d\")\"", "`echo \"e\"`", "\\\n",
+            "${C:-\"f\"}", "$((1 + 2))",
+        ]), 0..5),
+    ) {
+        let text = format!("export A=1; bash {operator}\n{indent}B=2\nprintf '%s\\0' {} z\nE\nshow end", words.join(" "));
+        let quoted = with_here_scripts_quoted(&text).expect(&text);
+        prop_assert_eq!((by_bash(&quoted), quoted.lines().count()), (by_bash(&text), text.lines().count()), "{}", quoted);
     }
 
     #[test]

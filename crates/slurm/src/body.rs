@@ -1,6 +1,8 @@
 //! The converted body of a batch script, and the variables that it needs from the job.
 
 mod analysis;
+mod cards;
+mod paths;
 mod quoted;
 mod report;
 mod rewrite;
@@ -8,9 +10,9 @@ mod rewrite;
 use std::collections::{BTreeMap, HashSet};
 
 use hpurun_job::{Job, Secret};
-use hpurun_shell::{ParseError, Script, Statement, Variables, listed};
+use hpurun_shell::{ParseError, Script, Statement, Variables, listed, with_here_scripts_quoted};
 
-use self::analysis::free_variables;
+use self::analysis::{exported, free_variables};
 use crate::allocation::Allocation;
 use crate::direct::Direct;
 use crate::launch::{Place, Ranks};
@@ -45,6 +47,9 @@ struct Rewriter<'a, 'n> {
     needs_hosts: bool,
     /// Whether it runs another file in its own shell.
     sources: bool,
+    exported: HashSet<String>,
+    /// Whether the text itself has `/scratch`, and not only a variable for the node's disk.
+    names_scratch: bool,
     /// The top folders of the paths that have been reported.
     unmounted: HashSet<String>,
     /// The variables from which a launcher's numbers are computed.
@@ -53,9 +58,11 @@ struct Rewriter<'a, 'n> {
     read_by_ranks: BTreeMap<String, (usize, bool)>,
 }
 
-/// The command that holds a script in quotes. The body itself has no line.
+/// The command that holds a script in quotes.
 struct Outer<'a> {
-    line: Option<usize>,
+    line: usize,
+    /// The line on which the script begins, if its lines are those of the file.
+    first_line: Option<usize>,
     depth: usize,
     tolerated: bool,
     place: Place<'a>,
@@ -69,6 +76,8 @@ impl Body {
         job: &Job,
         notes: &mut Notes,
     ) -> Option<Self> {
+        let requoted = with_here_scripts_quoted(text);
+        let text = requoted.as_deref().unwrap_or(text);
         let line_at =
             |offset: usize| 1 + text.as_bytes()[..offset].iter().filter(|byte| **byte == b'\n').count();
         let script = match Script::parse(text) {
@@ -101,6 +110,8 @@ impl Body {
             connected: None,
             needs_hosts: false,
             sources: false,
+            exported: exported(&script).map(String::from).collect(),
+            names_scratch: text.lines().any(|line| !line.starts_with('#') && line.contains("/scratch")),
             unmounted: HashSet::new(),
             in_counts: HashSet::new(),
             read_by_ranks: BTreeMap::new(),
@@ -113,9 +124,10 @@ impl Body {
             visible: None,
             repeated: false,
             background: false,
+            piles_up: false,
         };
-        let (converted, direct) =
-            rewriter.rewrite(&script, &Outer { line: None, depth: 0, tolerated: false, place });
+        let (converted, direct) = rewriter
+            .rewrite(&script, &Outer { line: 1, first_line: Some(1), depth: 0, tolerated: false, place });
         rewriter.check_use_of_cards();
         let Rewriter { sources, in_counts, mut read_by_ranks, .. } = rewriter;
 

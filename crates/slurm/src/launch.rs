@@ -39,6 +39,7 @@ pub struct Srun {
     nodes: Option<Ranks>,
     /// The GPUs that it gives each task, if it says.
     gpus: Option<u32>,
+    labels_lines: bool,
 }
 
 pub enum Parsed {
@@ -64,6 +65,8 @@ pub struct Place<'a> {
     /// Whether it is in a loop or a function.
     pub repeated: bool,
     pub background: bool,
+    /// Whether it may be started again before it has ended.
+    pub piles_up: bool,
 }
 
 const USE_ONE_LAUNCHER: &str = "use one launcher, with literal options and one program";
@@ -239,8 +242,9 @@ impl Launch {
     /// The value of `HPURUN_REPLACES`, as shell source.
     pub fn replaces(&self) -> String {
         let mut words = Vec::new();
-        if let Some(Srun { tasks, nodes, .. }) = &self.srun {
+        if let Some(Srun { tasks, nodes, labels_lines, .. }) = &self.srun {
             words.push("srun".into());
+            words.extend(labels_lines.then(|| "label".into()));
             words.extend((*tasks != self.ranks).then(|| format!("tasks={}", tasks.source())));
             words.extend(nodes.iter().map(|nodes| format!("nodes={}", nodes.source())));
         }

@@ -172,8 +172,14 @@ pub fn is_reachable(path: &str, site: &Site) -> bool {
 
 pub fn check_mounted(folder: &str, line: usize, site: &Site, notes: &mut Notes) {
     if site.volume_of(folder).is_none() && folder != "/scratch" && folder != "/tmp" {
-        let fix = "change it to the folder's path on this cluster, or pass --mount";
-        notes.warning("not-mounted", line, format!("Pods do not mount {folder}"), fix);
+        let top = folder.split('/').nth(1).unwrap_or_default();
+        let message = match top {
+            "scratch" => format!("{folder} is on a disk that starts empty, and is deleted when the Pod ends"),
+            _ => format!("Pods do not mount {folder}"),
+        };
+        let fix =
+            format!("change it and any other such path in /{top} to one on this cluster, or pass --mount");
+        notes.warning("not-mounted", line, message, fix);
     }
 }
 
@@ -246,6 +252,7 @@ pub fn report_unused(header: &Header, notes: &mut Notes) {
             "ntasks-per-socket" | "ntasks-per-core" | "mincpus" => {
                 (Warning, "set the size with --ntasks-per-node and --cpus-per-task")
             }
+            "comment" | "open-mode" | "clusters" | "wckey" => (Note, "nothing to do"),
             _ => (
                 Note,
                 "nothing to do: Kubernetes schedules the job, and hpurun binds each rank to CPUs near its card",

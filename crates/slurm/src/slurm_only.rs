@@ -10,8 +10,7 @@ use crate::launch::starts_ranks;
 /// hpurun gives each rank these.
 const RENDEZVOUS: [&str; 6] = ["MASTER_ADDR", "MASTER_PORT", "WORLD_SIZE", "RANK", "LOCAL_RANK", "NODE_RANK"];
 /// The starts of the names of modules that bring no Python. The last ones are commands of `ml`.
-const SYSTEM_MODULES: &str =
-    "cuda cudnn nccl nvhpc rocm gcc cmake openmpi mpi ucx slurm stdenv purge list reset";
+const SYSTEM_MODULES: &str = "cuda cudnn nccl nvhpc rocm gcc cmake openmpi mpi ucx slurm stdenv apptainer singularity git purge list reset";
 const SLURM_COMMANDS: [&str; 9] =
     ["scontrol", "squeue", "sinfo", "sacct", "sstat", "seff", "scancel", "sbatch", "sbcast"];
 

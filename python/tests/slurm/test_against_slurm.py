@@ -71,6 +71,13 @@ SCRIPTS = {
         2,
         0,
     ),
+    "output that the script reads": (
+        "-n2 -G2",
+        "srun echo a >plain\nsrun -l echo b | sort >labelled\n"
+        'bash <<END\npython see.py "$(cat plain labelled)" \\$SLURM_NTASKS\nEND',
+        1,
+        0,
+    ),
     "array": ("--gres=gpu:1 --array=7", "srun python see.py $SLURM_ARRAY_TASK_ID", 1, 0),
     "handled failure": ("-G1", "fit() { srun python see.py $1; }\nfit exit=2 || fit again", 2, 0),
 }

@@ -6,28 +6,44 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use super::Observer;
 use crate::Stream;
+use crate::launcher::slurm::Replaced;
+
+/// What each line begins with.
+#[derive(Clone, Copy)]
+enum Prefix {
+    Rank,
+    /// As with `srun --label`, in this many columns.
+    Label(usize),
+    Nothing,
+}
 
 pub struct Console {
     observer: Arc<dyn Observer>,
-    tagged: bool,
+    /// `None` passes the bytes on untouched.
+    prefix: Option<Prefix>,
     /// For stdout and stderr, the rank whose line is unfinished, and the last byte of it.
     open_lines: [Mutex<Option<(u32, u8)>>; 2],
     has_written: AtomicBool,
 }
 
 impl Console {
-    pub fn new(observer: Arc<dyn Observer>, tagged: bool) -> Self {
-        Self { observer, tagged, open_lines: Default::default(), has_written: AtomicBool::new(false) }
+    pub fn new(observer: Arc<dyn Observer>, ranks: u32, replaced: Option<Replaced>) -> Self {
+        let prefix = match replaced {
+            Some(it) if it.labels_lines => Some(Prefix::Label((ranks - 1).to_string().len())),
+            _ if ranks == 1 => None,
+            Some(it) if it.is_redirected => Some(Prefix::Nothing),
+            _ => Some(Prefix::Rank),
+        };
+        Self { observer, prefix, open_lines: Default::default(), has_written: AtomicBool::new(false) }
     }
 
     pub fn write(&self, rank: u32, stream: Stream, bytes: &[u8]) -> io::Result<()> {
         let mut open_line =
             self.open_lines[stream as usize - 1].lock().unwrap_or_else(PoisonError::into_inner);
         self.has_written.store(true, Ordering::Relaxed);
-        if self.tagged {
-            self.observer.output(stream, &tag(rank, bytes, &mut open_line))
-        } else {
-            self.observer.output(stream, bytes)
+        match self.prefix {
+            Some(prefix) => self.observer.output(stream, &tag(prefix, rank, bytes, &mut open_line)),
+            None => self.observer.output(stream, bytes),
         }
     }
 
@@ -48,8 +64,12 @@ impl Console {
     }
 }
 
-fn tag(rank: u32, bytes: &[u8], open_line: &mut Option<(u32, u8)>) -> Vec<u8> {
-    let tag = format!("[{rank}] ");
+fn tag(prefix: Prefix, rank: u32, bytes: &[u8], open_line: &mut Option<(u32, u8)>) -> Vec<u8> {
+    let tag = match prefix {
+        Prefix::Rank => format!("[{rank}] "),
+        Prefix::Label(width) => format!("{rank:width$}: "),
+        Prefix::Nothing => String::new(),
+    };
     let mut tagged = Vec::with_capacity(bytes.len() + bytes.len() / 8);
     if open_line.take_if(|(owner, _)| *owner != rank).is_some() {
         tagged.push(b'\n');
@@ -76,7 +96,7 @@ mod tests {
         let pieces: [(u32, &[u8]); 5] =
             [(0, b"a\r\nb"), (0, b"c"), (1, b"\xff\n\n"), (0, b"1%\r"), (0, b"2%\n")];
         let merged: Vec<u8> =
-            pieces.iter().flat_map(|(rank, bytes)| tag(*rank, bytes, &mut open_line)).collect();
+            pieces.iter().flat_map(|(rank, bytes)| tag(Prefix::Rank, *rank, bytes, &mut open_line)).collect();
         assert_eq!(merged, b"[0] a\r\n[0] bc\n[1] \xff\n[1] \n[0] 1%\r[0] 2%\n");
     }
 }

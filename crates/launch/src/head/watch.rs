@@ -26,6 +26,7 @@ use super::training_log::TrainingLog;
 use super::{Notice, Observer};
 use crate::diagnosis::LogEnd;
 use crate::folder::RunFolder;
+use crate::launcher::slurm::Replaced;
 use crate::session::Session;
 use crate::wire::{Exit, Hello, Order, Report, Sender};
 use crate::{Plan, RankPlan, diagnosis, process, signals};
@@ -107,7 +108,11 @@ impl<'a> Watch<'a> {
             script: plan.job.script.clone().map(|options| ScriptWatch::new(options, log())),
             plan,
             environment,
-            console: Arc::new(Console::new(Arc::clone(&observer), plan.placement.world_size() > 1)),
+            console: Arc::new(Console::new(
+                Arc::clone(&observer),
+                placement.world_size(),
+                Replaced::of(environment),
+            )),
             training: plan.job.training().map(|options| TrainingLog::new(options, &folder)),
             folder,
             observer,

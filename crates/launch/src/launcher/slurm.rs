@@ -13,6 +13,10 @@ pub struct Replaced {
     pub step: Option<Step>,
     /// Whether torchrun, or a launcher like it, started the ranks.
     pub torchrun: bool,
+    /// `srun --label`.
+    pub labels_lines: bool,
+    /// Whether the batch script sends the output somewhere else than the job's log.
+    pub is_redirected: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -30,7 +34,12 @@ impl Replaced {
         let number = |key: &str| words.iter().find_map(|word| word.strip_prefix(key)?.parse().ok());
         let step =
             Step { id: number("step=").unwrap_or(0), tasks: number("tasks="), nodes: number("nodes=") };
-        Some(Self { step: words.contains(&"srun").then_some(step), torchrun: words.contains(&"torchrun") })
+        Some(Self {
+            step: words.contains(&"srun").then_some(step),
+            torchrun: words.contains(&"torchrun"),
+            labels_lines: words.contains(&"label"),
+            is_redirected: words.contains(&"redirected"),
+        })
     }
 }
 

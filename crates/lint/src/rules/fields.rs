@@ -189,6 +189,7 @@ impl<'a> Field<'a, '_, '_> {
     fn check_struct(self, name: &str, fields: &[&str]) {
         self.expect_map();
         let mut suggested = Vec::new();
+        let owner = name.strip_suffix("Spec").map(|kind| format!(" of a {kind}")).unwrap_or_default();
         for (key, field) in self.entries() {
             if !fields.contains(&key) {
                 let meant = nearest(key, fields.iter().copied());
@@ -200,7 +201,7 @@ impl<'a> Field<'a, '_, '_> {
                         fields.join(", ")
                     ),
                 };
-                field.add(UNKNOWN, format!("`{}` has no field `{key}`", self.key), fix);
+                field.add(UNKNOWN, format!("`{}`{} has no field `{key}`", self.key, owner), fix);
             }
             let value = field.node.text();
             if let Some((_, _, choices)) =

@@ -34,6 +34,7 @@ pub fn check(workload: &Workload, report: &mut Report) {
     }
     for pod in &workload.pods {
         check_name(pod.spec.get("serviceAccountName"), SUBDOMAIN, report);
+        pod.containers.iter().filter_map(|it| it.node.get("image")).for_each(|it| check_image(it, report));
         let containers = pod.containers.iter().map(|container| container.node).collect();
         for (what, nodes) in
             [("container", containers), ("volume", Vec::from_iter(pod.spec.items_at("volumes")))]
@@ -47,6 +48,17 @@ pub fn check(workload: &Workload, report: &mut Report) {
                 }
             }
         }
+    }
+}
+
+/// Only the registry's host and the tag may have capitals.
+fn check_image(image: &Node, report: &mut Report) {
+    let name = image.text().split('@').next().unwrap_or_default();
+    let path = name.split_once('/').map_or(name, |(_, path)| path).split(':').next().unwrap_or_default();
+    // A template's variable has a finding of its own.
+    if path.contains(char::is_uppercase) && !name.contains(['$', '{']) {
+        let message = format!("the image name `{name}` has capitals, so no node can pull it");
+        report.add(BAD, image.line, message, "fill in its placeholders, or write it in lower case");
     }
 }
 

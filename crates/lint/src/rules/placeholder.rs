@@ -12,16 +12,11 @@ rules! {
 /// Fields in which `${` may be meant for a shell, or for some other program.
 const FREE_TEXT: [&str; 5] = ["annotations", "args", "command", "value", "managedFields"];
 
+/// What may follow `your`, with a dash, an underscore or nothing between them.
+const YOURS: &str =
+    "username user-name user_name user namespace name account project folder directory dir path home";
 /// Compared in lower case, longer forms first.
-const PLACEHOLDERS: [&str; 18] = [
-    "yourusername",
-    "your-username",
-    "your_username",
-    "your-user-name",
-    "your_user_name",
-    "youruser",
-    "your-user",
-    "your_user",
+const PLACEHOLDERS: [&str; 10] = [
     "myusername",
     "<username>",
     "<user>",
@@ -37,8 +32,9 @@ const PLACEHOLDERS: [&str; 18] = [
 /// The placeholder in a name or path, as it is written.
 pub fn in_field(text: &str) -> Option<&str> {
     let lower = text.to_ascii_lowercase();
-    PLACEHOLDERS.iter().find_map(|placeholder| {
-        let start = lower.find(placeholder)?;
+    let yours = YOURS.split(' ').flat_map(|noun| ["", "-", "_"].map(|gap| format!("your{gap}{noun}")));
+    yours.chain(PLACEHOLDERS.map(String::from)).find_map(|placeholder| {
+        let start = lower.find(&placeholder)?;
         let end = start + placeholder.len();
         let joined =
             text[..start].ends_with(char::is_alphanumeric) || text[end..].starts_with(char::is_alphanumeric);
@@ -117,10 +113,11 @@ fn check_user_name(workload: &Workload, report: &mut Report) -> Option<usize> {
         let places =
             workload.root.scalars().into_iter().map(Node::text).map(|text| text.matches(placeholder).count());
         let message = format!(
-            "`{placeholder}` is a placeholder for your user name, and appears in {}",
+            "`{placeholder}` is a placeholder, and appears in {}",
             hpurun_core::counted(places.sum::<usize>(), "place")
         );
-        let fix = "replace it everywhere with the name that `whoami` prints on the login node";
+        let fix =
+            "replace it everywhere with your own value; `whoami` on the login node prints your user name";
         report.add(PLACEHOLDER, line, message, fix);
     }
     first.map(|(line, _)| line)

@@ -1,9 +1,10 @@
 //! Huge pages and shared memory, without which training fails with no clear error.
 
 use hpurun_node::gaudi::TOO_FEW_HUGE_PAGES_MIB;
+use hpurun_shell::{is_inert, listed};
 
 use crate::report::{Report, rules};
-use crate::workload::{GAUDI, Workload};
+use crate::workload::{Container, GAUDI, Pod, Role, Workload};
 
 rules! {
     NONE: Error "no-huge-pages" "A Pod runs a program on several Gaudi cards without huge pages, at a site that needs them";
@@ -12,9 +13,10 @@ rules! {
 }
 
 pub fn check(workload: &Workload, report: &mut Report) {
-    let Some(pod) = workload.host().filter(|_| workload.trains()) else { return };
-    for container in pod.containers.iter().filter(|container| container.cards > 0) {
-        if !pod.spec.is_true("hostIPC") && !container.mount_paths().any(|path| path == "/dev/shm") {
+    let Some(pod) = workload.host() else { return };
+    let trains = workload.trains();
+    for container in pod.containers.iter().filter(|it| it.cards > 0 && (trains || may_train(pod, it))) {
+        if trains && !pod.spec.is_true("hostIPC") && !container.mount_paths().any(|path| path == "/dev/shm") {
             let message = "/dev/shm has only 64 MiB, so data loader workers can die with a bus error";
             let fix = "mount a volume with `emptyDir: {medium: Memory}` at /dev/shm";
             report.add(SHM, container.node.line, message, fix);
@@ -29,7 +31,11 @@ pub fn check(workload: &Workload, report: &mut Report) {
             "put `hugepages-2Mi: {site_mib}Mi` under `limits`, and the same under `requests` if it is there"
         );
         let line = pages.unwrap_or(cards).line;
-        if mib == 0 && container.cards > 1 {
+        if !trains {
+            if mib == 0 && container.cards > 1 {
+                report.add(FEW, line, "the Pod has no huge pages, so it aborts if its program trains", fix);
+            }
+        } else if mib == 0 && container.cards > 1 {
             let message = "the Pod has no huge pages, so training aborts without a clear error";
             report.add(NONE, line, message, fix);
         } else if mib < site_mib && mib * 8 <= TOO_FEW_HUGE_PAGES_MIB * u64::from(container.cards) {
@@ -39,4 +45,13 @@ pub fn check(workload: &Workload, report: &mut Report) {
             report.add(FEW, line, message, fix);
         }
     }
+}
+
+/// Whether it runs the image's own entrypoint, or only a program that is not known.
+fn may_train(pod: &Pod, container: &Container) -> bool {
+    let is_unknown = |name: &str| !is_inert(name) && !listed("bash sh sshd hl-smi hpurun", name);
+    pod.role == Role::Only
+        && container.program.is_none_or(|program| {
+            program.shell.is_none() && program.steps().iter().all(|step| is_unknown(step.name()))
+        })
 }

@@ -76,6 +76,9 @@ fn structure() -> Vec<Case> {
         ("ada-restricted", "yourusername-restricted", "placeholder @ namespace"),
         ("ada-restricted", "<username>-restricted", "placeholder @ namespace"),
         ("/home/ada", "/home/$USER", "placeholder @ hostPath"),
+        ("/home/ada", "/home/yourfolder", "placeholder @ hostPath"),
+        ("/home/ada", "/home/youri", ""),
+        ("gaudi-docker", "PROJECT_ID", "bad-name @ PROJECT_ID"),
         ("/home/ada", "/home/ada/usernames", ""),
         ("vault.habana.ai", "${REGISTRY}", "placeholder @ REGISTRY"),
         ("vault.habana.ai", "$REGISTRY", "placeholder @ REGISTRY"),
@@ -329,4 +332,24 @@ fn every_rule_has_a_case_and_a_unique_name() {
     let mut rules: Vec<_> = hpurun_lint::rules().map(|rule| rule.name).collect();
     rules.sort_unstable();
     assert_eq!(Vec::from_iter(covered), rules);
+}
+
+#[test]
+fn a_program_that_is_not_known_may_need_huge_pages() {
+    let without_pages = edited(POD, "hugepages-2Mi: 95000Mi", "");
+    let (start, _) = without_pages.split_once("      command:").unwrap();
+    let running = |command| format!("{start}      {command}");
+    check(vec![
+        (running("command: [fit-model]"), "few-huge-pages @ habana.ai"),
+        (running(""), "few-huge-pages @ habana.ai"),
+        (running("command: [hl-smi]"), ""),
+    ]);
+}
+
+#[test]
+fn a_script_in_a_here_document_is_read() {
+    check(scripts(&[(
+        "bash <<E\n  echo\n  torchrun --nproc_per_node 8 train.py\nE",
+        "too-many-ranks @ torchrun",
+    )]));
 }

@@ -22,13 +22,18 @@ pub fn free_variables(script: &Script) -> BTreeMap<&str, bool> {
     free
 }
 
+pub fn exported(script: &Script) -> impl Iterator<Item = &str> {
+    let commands = script.all_statements().filter_map(Statement::command);
+    commands.filter(|command| command.declares).flat_map(|command| {
+        let bare = (1..command.words.len()).filter_map(|index| command.literal(index));
+        command.defines().into_iter().chain(bare)
+    })
+}
+
 /// The variables that the script sets and never exports.
 pub fn unexported(script: &Script) -> HashSet<&str> {
     let mut names: HashSet<_> = script.all_statements().flat_map(Statement::defines).collect();
-    for command in script.all_statements().filter_map(Statement::command).filter(|command| command.declares) {
-        let bare = (1..command.words.len()).filter_map(|index| command.literal(index));
-        command.defines().into_iter().chain(bare).for_each(|name| _ = names.remove(name));
-    }
+    exported(script).for_each(|name| _ = names.remove(name));
     names
 }
 

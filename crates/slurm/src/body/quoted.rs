@@ -34,7 +34,7 @@ impl Rewriter<'_, '_> {
         inner: &Outer,
         edits: &mut Edits,
     ) {
-        let line = inner.line.unwrap_or(1);
+        let line = inner.line;
         let Some(parsed) = self.parse_quoted(text, inner.depth, line) else { return };
         let (text, _) = self.rewrite(&parsed, inner);
         if text == parsed.text && launch.replaced.is_empty() {

@@ -7,10 +7,11 @@ use hpurun_shell::{
 
 use super::Rewriter;
 use crate::allocation::Allocation;
-use crate::launch::{self, Launch, Place, Ranks, list_length};
-use crate::settings;
+use crate::launch::{self, Launch, Place, Ranks};
 use crate::slurm_only::{self, Reason};
 
+/// They may set any variable, besides the Python environment.
+const LOGIN_FILES: &str = ".bashrc .bash_profile .profile";
 const USE_REQUIREMENTS: &str = "list the packages that the job needs in a file, and pass --requirements FILE; the image provides Python and PyTorch";
 
 impl Rewriter<'_, '_> {
@@ -28,12 +29,7 @@ impl Rewriter<'_, '_> {
             Ranks::Count(count) => count,
             Ranks::Expression(_) => cards.max(1),
         };
-        let at_once =
-            if place.background && place.repeated { cards } else { ranks.saturating_add(self.in_background) };
-        if place.background {
-            self.in_background = at_once;
-        }
-        self.max_ranks = self.max_ranks.max(Some((at_once, line)));
+        self.take_cards(ranks, place, line);
         self.connected = Some(self.connected != Some(false) && launch.connects_ranks(self.allocation));
         if ranks == 0 || ranks > if cards > 0 { cards } else { MAX_RANKS } {
             let message =
@@ -60,15 +56,6 @@ impl Rewriter<'_, '_> {
                 line,
                 message,
                 "compute it from $SLURM_NNODES and $SLURM_GPUS_ON_NODE",
-            );
-        }
-        if at_once > ranks && (pods > 1 || ranks > 1) {
-            let message = "launches that run at the same time all start on the job's first cards";
-            self.notes.warning(
-                "not-translated",
-                line,
-                message,
-                "run them one after the other, or as jobs of their own",
             );
         }
         let redirections = &script.text[step.command.span.end..step.statement.span.end];
@@ -105,15 +92,23 @@ impl Rewriter<'_, '_> {
     }
 
     pub(super) fn check_arguments(&mut self, args: &[Arg], line: usize) {
-        let names_cuda = |arg: &&Arg| {
-            let value = arg.text.rsplit('=').next().unwrap_or_default();
-            ["cuda", "nccl"].contains(&value) || value.starts_with("cuda:")
-        };
-        if let Some(arg) =
-            args.iter().skip(1).find(names_cuda).filter(|_| self.for_gaudi() && !is_inert(&args[0].text))
+        if let [program, args @ ..] = args
+            && let Some(arg) = args.iter().find(|arg| names_cuda(arg) && !is_inert(&program.text))
         {
-            let message =
-                format!("the program gets the argument `{}`, but a Gaudi node has no CUDA or NCCL", arg.text);
+            self.report_cuda(format!("the argument `{}`", arg.text), line);
+        }
+    }
+
+    pub(super) fn check_exported_values(&mut self, step: &Step, line: usize) {
+        let is_for_cuda = |(name, value): &&(&str, Arg)| self.exported.contains(*name) && names_cuda(value);
+        if let Some((name, value)) = step.assigned.iter().find(is_for_cuda) {
+            self.report_cuda(format!("`{name}={}`", value.text), line);
+        }
+    }
+
+    fn report_cuda(&mut self, what: String, line: usize) {
+        if self.for_gaudi() {
+            let message = format!("the program gets {what}, but a Gaudi node has no CUDA or NCCL");
             let fix = "write hpu for the device, and hccl for the backend";
             self.notes.warning("not-translated", line, message, fix);
         }
@@ -183,54 +178,24 @@ impl Rewriter<'_, '_> {
         }
     }
 
-    /// The old cluster's folders are seldom this one's. Each is reported once.
-    pub(super) fn check_paths(&mut self, step: &Step, args: &[Arg], line: usize) {
-        let exported = step.assigned.iter().filter(|_| step.command.declares || !args.is_empty());
-        let args = args.iter().filter(|_| !listed("awk echo grep printf sed tr", step.name()));
-        for arg in args.chain(exported.map(|(_, value)| value)) {
-            let value = arg.text.split_once('=').map_or(arg.text.as_str(), |(_, value)| value);
-            let path = value.split([':', ' ']).next().unwrap_or_default();
-            let top = path.strip_prefix('/').and_then(|path| path.split('/').next()).unwrap_or_default();
-            let is_name = top.starts_with(char::is_alphabetic)
-                && top.chars().all(|c| c.is_alphanumeric() || "-_.".contains(c));
-            let known = path.split('$').next().unwrap_or_default();
-            // A variable may complete the path of a volume.
-            let may_be_mounted =
-                known != path && self.context.site.volumes.values().any(|it| it.path.starts_with(known));
-            // A new Pod's /scratch has no folder to change to.
-            let is_there = settings::is_reachable(known, self.context.site)
-                && !(step.name() == "cd" && top == "scratch" && known == path);
-            if is_name && !may_be_mounted && !is_there && self.unmounted.insert(top.into()) {
-                settings::check_mounted(path, line, self.context.site, self.notes);
-            }
-        }
-    }
-
-    /// If this step sets `CUDA_VISIBLE_DEVICES`: to how many GPUs, where that is known.
-    pub(super) fn chosen_gpus(&mut self, step: &Step, line: usize) -> Option<Option<u32>> {
-        let (_, value) = step.assigned.iter().rfind(|(name, _)| *name == "CUDA_VISIBLE_DEVICES")?;
-        let count = value.known().and_then(list_length);
-        if self.for_gaudi() && count.is_none_or(|count| count < self.allocation.cards_per_node()) {
-            let fix = "if several multi-rank launches run at the same time, set HABANA_VISIBLE_MODULES for each; otherwise nothing to do";
-            let message = "CUDA_VISIBLE_DEVICES has no effect on Gaudi cards";
-            self.notes.warning("not-translated", line, message, fix);
-        }
-        Some(count)
-    }
-
     /// A command that stays as it is may not work here.
     pub(super) fn check_kept(&mut self, step: &Step, line: usize) {
         let program = step.program();
         if self.check_opaque(program, line) {
             return;
         }
-        if hides_work(program)
-            || starts_elsewhere(step.name())
-            || listed("apptainer enroot singularity", step.name())
-        {
+        if hides_work(program) || starts_elsewhere(step.name()) {
             let message = format!("`{}` and what it starts are not converted", step.name());
             let fix = "start the program directly, or with srun for several ranks";
             self.notes.warning("not-read", line, message, fix);
+        } else if listed("apptainer enroot singularity", step.name()) {
+            let message = format!("the job's image has no `{}`", step.name());
+            self.notes.warning(
+                "not-read",
+                line,
+                message,
+                "remove the line; the job is already in a container",
+            );
         } else if step.name() == "trap" && step.args.iter().any(|arg| slurm_only::mentions_slurm(&arg.text)) {
             let message = "the Slurm command in this trap will fail";
             self.notes.warning("not-read", line, message, "remove it; use --retries to restart a failed job");
@@ -268,44 +233,6 @@ impl Rewriter<'_, '_> {
         self.notes.warning("on-launcher", line, message, fix);
     }
 
-    pub(super) fn check_use_of_cards(&mut self) {
-        let Allocation { cards, pods, .. } = *self.allocation;
-        match self.max_ranks {
-            None if cards > 0 => {
-                let fix = "start the training in this file with python, mpirun, torchrun or accelerate, or put srun before it";
-                if pods > 1 {
-                    let message = "no launch command was found, so nothing would run on the workers' cards";
-                    self.notes.error("no-launch", 1, message, fix);
-                } else {
-                    let message = "no launch command was found, so hpurun does not set up the cards, and only the script's last command decides the exit code";
-                    self.notes.warning("no-launch", 1, message, fix);
-                }
-            }
-            Some((ranks, line)) if ranks < cards => {
-                let message = format!(
-                    "this uses {ranks} of {cards} cards, unless the program starts more processes itself"
-                );
-                let fix = "start one task for each GPU, or pass a lower --cards";
-                self.notes.warning("idle-cards", line, message, fix);
-            }
-            _ => {}
-        }
-    }
-
-    /// The image finds its own programs and libraries through these.
-    pub(super) fn check_search_paths(&mut self, step: &Step, line: usize) {
-        for (name, value) in
-            step.assigned.iter().filter(|(name, _)| ["PATH", "LD_LIBRARY_PATH"].contains(name))
-        {
-            if value.known().is_some() {
-                let message =
-                    format!("this replaces the image's {name}, which its MPI and card libraries need");
-                let fix = format!("remove it, or end it with :${name}");
-                self.notes.warning("not-translated", line, message, fix);
-            }
-        }
-    }
-
     /// Another script, or a command in a variable, may hold more of Slurm. Returns whether this is one.
     fn check_opaque(&mut self, args: &[Arg], line: usize) -> bool {
         let shell = Call::of(args).filter(|call| call.tool == Tool::Shell);
@@ -323,16 +250,22 @@ impl Rewriter<'_, '_> {
         };
         if let Some(target) = target {
             let message = format!("the commands in {} are not converted", target.text);
-            let fix = "if it uses srun, torchrun or modules, move those lines into this file";
+            let fix = "if they use srun, torchrun or modules, write those lines in this file";
             self.notes.warning("not-read", line, message, fix);
         }
         target.is_some()
     }
 
     pub(super) fn report(&mut self, step: &Step, reason: Reason, line: usize, script: &Script) {
-        let source = script.text[step.statement.span.clone()].lines().next().unwrap_or_default();
-        let message = format!("`{}` is dropped", source.chars().take(80).collect::<String>());
+        let source = &script.text[step.statement.span.clone()];
+        let start: String = source.chars().take_while(|next| *next != '\n').take(80).collect();
+        let more = if start.len() < source.len() { "..." } else { "" };
+        let message = format!("`{}{more}` is dropped", start.trim_end_matches(['\\', ' ']));
         let fix = match reason {
+            Reason::Environment if step.args.iter().any(|arg| listed(LOGIN_FILES, arg.file_name())) => {
+                let fix = "export the variables that the job needs in this file, and pass --requirements FILE for packages";
+                return self.notes.warning("dropped", line, message, fix);
+            }
             Reason::Environment => return self.report_environment(message, line),
             Reason::System => {
                 "the job's image provides Python and PyTorch; install other packages for that Python"
@@ -354,6 +287,11 @@ impl Rewriter<'_, '_> {
         };
         self.notes.add(severity, "dropped", line, message, fix.into());
     }
+}
+
+fn names_cuda(arg: &Arg) -> bool {
+    let value = arg.text.rsplit('=').next().unwrap_or_default();
+    ["cuda", "nccl"].contains(&value) || value.starts_with("cuda:")
 }
 
 /// Whether a command that is not known seems to start a launcher or a Python program, also from a text in quotes.

@@ -6,6 +6,7 @@ use hpurun_job::site::CardDevice;
 use hpurun_shell::{Arg, Call, Effect, Script, Span, Step, Tool, Wrapper};
 
 use super::analysis::{pipelines, tolerated, unexported};
+use super::cards::piles_up;
 use super::{Outer, Rewriter};
 use crate::direct::{self, Direct};
 use crate::edits::Edits;
@@ -16,7 +17,11 @@ use crate::variables::OF_A_TASK;
 impl Rewriter<'_, '_> {
     pub(super) fn rewrite(&mut self, script: &Script, outer: &Outer) -> (String, Option<Direct>) {
         let line_ends: Vec<usize> = script.text.match_indices('\n').map(|(offset, _)| offset).collect();
-        let line_at = |offset| outer.line.unwrap_or(1 + line_ends.partition_point(|end| *end < offset));
+        let line_at = |offset| {
+            outer
+                .first_line
+                .map_or(outer.line, |first| first + line_ends.partition_point(|end| *end < offset))
+        };
         let line_of = |step: &Step| line_at(step.statement.span.start);
         let mut variables = self.variables.clone();
         variables.extend(&outer.place.variables);
@@ -29,7 +34,7 @@ impl Rewriter<'_, '_> {
         let (mut edits, mut dropped, mut launches) = (Edits::default(), Vec::new(), Vec::new());
         let mut function_launches = false;
         let (mut others, mut visible) = (Vec::new(), outer.place.visible);
-        for step in steps.iter().filter(|step| !step.context.substituted) {
+        for (index, step) in steps.iter().enumerate().filter(|(_, step)| !step.context.substituted) {
             let (line, span) = (line_of(step), &step.statement.span);
             let output_is_used = pipelines.contains_key(&span.start) || *span != step.command.span;
             match slurm_only::reason(step) {
@@ -50,9 +55,10 @@ impl Rewriter<'_, '_> {
                 srun: outer.place.srun.clone(),
                 visible: self.chosen_gpus(step, line).unwrap_or(visible),
                 repeated: outer.place.repeated || step.context.repeated || step.context.in_function,
-                background: outer.place.background || step.statement.background,
+                background: outer.place.background || step.context.background,
+                piles_up: outer.place.piles_up || piles_up(&steps[index..]),
             };
-            if step.name() == "wait" && step.args.len() == 1 {
+            if step.name() == "wait" {
                 self.in_background = 0;
             }
             if step.command.declares || step.args.is_empty() {
@@ -87,7 +93,10 @@ impl Rewriter<'_, '_> {
                     let copies =
                         if launch.replaced.is_empty() { place.copies.clone() } else { launch.ranks.clone() };
                     let place = Place { copies, srun: launch.srun.clone(), ..place };
-                    let inner = Outer { line: Some(line), depth: outer.depth + 1, tolerated, place };
+                    let word = step.args.last().map_or(span.clone(), |arg| arg.word.clone());
+                    let keeps_lines = script.text[word.clone()].lines().count() == text.split('\n').count();
+                    let first_line = outer.first_line.filter(|_| keeps_lines).map(|_| line_at(word.start));
+                    let inner = Outer { line, first_line, depth: outer.depth + 1, tolerated, place };
                     self.inline(script, step, &launch, &text, &inner, &mut edits);
                     if edits.covers(step.command.span.end - 1) {
                         self.check_exported(step, &unexported, line);
@@ -104,9 +113,14 @@ impl Rewriter<'_, '_> {
                         edits.replace(program, r#""${HPURUN:-hpurun}""#.into());
                     }
                 }
-                Parsed::Other if tolerated && step.calls_function && function_launches => {
-                    let start = step.args[0].word.start;
-                    edits.replace(&(start..start), "try_function ".into());
+                Parsed::Other if step.calls_function && function_launches => {
+                    if place.background {
+                        self.take_cards(1, &place, line);
+                    }
+                    if tolerated {
+                        let start = step.args[0].word.start;
+                        edits.replace(&(start..start), "try_function ".into());
+                    }
                     others.push(step);
                 }
                 Parsed::Other => others.push(step),
@@ -209,6 +223,7 @@ impl Rewriter<'_, '_> {
         self.check_kept(step, line);
         self.check_search_paths(step, line);
         self.check_paths(step, step.program(), line);
+        self.check_exported_values(step, line);
         self.drop_wrappers(step, line, edits);
         for assignment in
             step.command.assignments.iter().filter(|assignment| assignment.name == "MASTER_ADDR")

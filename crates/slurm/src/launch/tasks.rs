@@ -48,8 +48,12 @@ impl Launch {
             let gres = call.value(&["gres"]).and_then(|gres| values::resource(&gres.text));
             let gpus = (call.value(&["gpus-per-task", "gpus-per-node"]).and_then(Arg::count))
                 .or(gres.filter(|gres| gres.name == "gpu").map(|gres| gres.count));
-            self.srun =
-                Some(Srun { tasks: single(tasks), nodes: nodes.filter(|_| !allocation.resized), gpus });
+            self.srun = Some(Srun {
+                tasks: single(tasks),
+                nodes: nodes.filter(|_| !allocation.resized),
+                gpus,
+                labels_lines: call.has(&["l", "label"]),
+            });
             for (names, variable) in
                 [(["c", "cpus-per-task"], "SLURM_CPUS_PER_TASK="), (["J", "job-name"], "SLURM_JOB_NAME=")]
             {

@@ -32,6 +32,8 @@ hpurun_launch() {
   [[ $2 != srun* ]] || until mkdir "$hpurun_state/srun-$hpurun_step" 2>/dev/null; do
     [ -d "$hpurun_state" ] || exit; ((hpurun_step++))
   done
+  # Output that goes to a file or another command gets no prefixes, since the script may read it.
+  [ /dev/stdout -ef /proc/$PPID/fd/1 ] || set -- "$1" "$2,redirected" "${@:3}"
   (
     : >"$hpurun_state/running/$BASHPID"
     [ -z "$@OUT@" ] || export @OUT@=$@OUT@/step-$hpurun_number

@@ -77,6 +77,8 @@ fn other_shell_code_is_unchanged() {
         ("read P\nsrun $P", "read P\nmust_launch -n 4 -- $P"),
         ("bash -c \"torchrun a.py --id 'j$SLURM_JOB_ID'\"", "(\nmust_launch -n 1 a.py --id 'j'\"${SLURM_JOB_ID}\"''\n)"),
         ("scontrol show hostnames >hosts\nsrun python a.py", "job_hosts >hosts\nmust_launch -n 4 a.py"),
+        ("apptainer exec x.sif bash <<E >log\ncd \"a\"\ntorchrun a.py\nE", "(\n\ncd \"a\"\nmust_launch -n 1 a.py\n\n) >log"),
+        ("srun bash <<'E'\npython a.py $RANK\nE", "must_launch -n 4 bash  -c '\npython a.py $RANK\n'"),
         ("srun python a.py data/*.npz", "must_launch -n 4 a.py data/*.npz"),
         ("N=$(nvidia-smi -L | wc -l)\ntorchrun --nproc_per_node=$N a.py", "N=$(echo 4)\nmust_launch -n $((${N})) a.py"),
         ("O=run-$(date +%s)\nC=\"torchrun --nproc_per_node 4 a.py --out $O\"\n$C --last", "O=run-$(date +%s)\nC=\"torchrun --nproc_per_node 4 a.py --out $O\"\nmust_launch -n 4 a.py --out ${O} --last"),
@@ -122,11 +124,17 @@ fn unconverted_commands_are_reported_at_their_line() {
         ("srun python a.py --device=cuda:0", "3 not-translated"),
         ("srun bash -c 'module load x && python a.py'", "3 dropped"),
         ("apptainer exec x.sif bash -c 'torchrun --nproc_per_node 4 a.py'", "3 not-translated"),
-        ("for i in 0 1 2 3; do CUDA_VISIBLE_DEVICES=$i python a.py & done\nwait", "3 not-translated"),
+        ("CUDA_VISIBLE_DEVICES=1 python a.py\nsrun python b.py", "3 not-translated"),
         ("python -c 'import torch; assert torch.cuda.is_available()'\nsrun python a.py", "3 not-translated"),
         ("export LD_LIBRARY_PATH=/usr/local/cuda/lib64\nsrun python a.py", "3 not-translated"),
         ("A=$(torchrun a.py)\nsrun python b.py $A", "3 not-read"),
-        ("srun -n1 bash <<E\ntrue\nE\nsrun python a.py", "3 not-read"),
+        ("curl x | bash\nsrun python a.py", "3 not-read"),
+        ("bash <<E\necho\nconda activate x\nsrun python a.py\nE", "5 dropped"),
+        ("bash -c '\nsrun python a.py\ncd /lustre\n'", "5 not-mounted"),
+        ("srun python a.py --out /scratch/$USER/out", "3 not-mounted"),
+        ("DATA=/home/bob/data\nexport DATA\nsrun python a.py", "3 not-mounted"),
+        ("export DEVICE=cuda\nsrun python a.py", "3 not-translated"),
+        ("source ~/.bashrc\nsrun python a.py", "3 dropped"),
         ("horovodrun -np 4 python a.py\nsrun python b.py", "3 not-read"),
         ("trap 'scontrol requeue 1' USR1\nsrun python a.py", "3 not-read"),
         ("srun site_wrapper python a.py", "3 not-read"),
@@ -205,6 +213,27 @@ fn a_default_is_not_taken_for_a_variable_that_may_be_set() {
 fn work_that_moves_to_the_launcher_is_a_warning() {
     let body = "mkdir -p out\ncp data.tar $SLURM_TMPDIR\n./prepare\nsrun -n16 python a.py";
     assert_eq!(problems(&file(TWO_NODES, body)), ["4 on-launcher", "5 on-launcher"]);
+}
+
+#[test]
+fn launches_that_would_share_a_card_are_a_warning() {
+    for (cards, body, is_reported) in [
+        (1, "python a.py &\npython b.py", true),
+        (1, "(cd a; python a.py | tee log) &\npython b.py", true),
+        (1, "f() { python a.py; }\nf & f &\nwait", true),
+        (2, "for s in $1; do srun -n1 python a.py $s & done\nfor p in $(jobs -p); do wait $p; done", true),
+        (2, "python a.py &\npython b.py &\nwait", false),
+        (1, "python a.py &\nwait $!\npython b.py", false),
+        (1, "for s in 1 2; do python a.py $s & wait $!; done", false),
+    ] {
+        let findings = converted(&file(&format!("-t5 -G{cards}"), body)).findings;
+        assert_eq!(findings.iter().any(|it| it.fix.contains("share a card")), is_reported, "{body}");
+    }
+}
+
+#[test]
+fn the_nodes_own_disk_is_no_warning() {
+    assert_eq!(problems(&file(ONE_NODE, "srun python a.py $SLURM_TMPDIR/data")), [""; 0]);
 }
 
 #[test]
