@@ -39,6 +39,25 @@ def create(demo, *flags):
     return demo.create(json.loads(demo.hpurun("manifest", "--json", *flags, *JOB).stdout))
 
 
+def ctr(*args):
+    return subprocess.check_output([cluster.BIN / "ctr", "--namespace=k8s.io", *args], text=True)
+
+
+def container_of(demo, pod):
+    return demo.get("pod", pod)["status"]["containerStatuses"][0]["containerID"].split("//")[1]
+
+
+def launcher_of(demo):
+    return next(pod["name"] for pod in demo.status("m")["pods"] if not pod["worker"])
+
+
+def cut_off(demo, pod):
+    """What the other Pods see of a lost node: no answer, and no connection closed."""
+    pids = dict(line.split()[:2] for line in ctr("task", "list").splitlines())
+    network = f"--net=/proc/{pids[container_of(demo, pod)]}/ns/net"
+    subprocess.run(["nsenter", network, "ip", "link", "set", "eth0", "down"], check=True)
+
+
 def test_a_job_beyond_the_quota_is_refused_and_its_lone_worker_gives_up(demo, operator):
     demo.set_quota(2)
     assert "needs 4 of requests.habana.ai/gaudi" in demo.hpurun("submit", *JOB, code=2).stderr
@@ -101,10 +120,9 @@ def test_a_crash_uses_a_retry_and_drains_do_not(demo, operator):
     wait_for_attempt(demo, 1)
     demo.drain("m-worker-1")
     wait_for_attempt(demo, 2)
-    demo.drain(next(pod["name"] for pod in demo.status("m")["pods"] if not pod["worker"]))
+    demo.drain(launcher_of(demo))
     wait_for_attempt(demo, 3)
-    container = demo.get("pod", "m-worker-0")["status"]["containerStatuses"][0]["containerID"].split("//")[1]
-    subprocess.run([cluster.BIN / "ctr", "--namespace=k8s.io", "task", "kill", "--signal=KILL", container], check=True)
+    ctr("task", "kill", "--signal=KILL", container_of(demo, "m-worker-0"))
     wait_for_attempt(demo, 4)
     assert demo.get("pod", "m-worker-0")["status"]["containerStatuses"][0]["restartCount"] == 1
 
@@ -113,6 +131,24 @@ def test_a_crash_uses_a_retry_and_drains_do_not(demo, operator):
     # The launcher's Job starts another Pod, which must not start the script again.
     until(lambda: len([pod for pod in demo.status("m")["pods"] if pod["started"]]) > 3, "the next launcher")
     assert (demo.result("m")["attempt"], demo.status("m")["exit_code"]) == (4, 7)
+
+
+def test_a_worker_on_a_lost_node_ends_the_job(demo, operator):
+    demo.configure('defaults.wait_for_workers = "25s"')
+    demo.submit("--retries=1", *JOB)
+    wait_for_attempt(demo, 1)
+    operator.is_down = True
+    cut_off(demo, "m-worker-1")
+    assert "m-worker-1" in assert_ends(demo, "worker-lost")["why"]["message"]
+
+
+def test_workers_whose_launcher_is_on_a_lost_node_free_their_cards(demo, operator):
+    demo.configure('defaults.wait_for_workers = "25s"')
+    demo.submit(*JOB)
+    wait_for_attempt(demo, 1)
+    operator.is_down = True
+    cut_off(demo, launcher_of(demo))
+    until(lambda: demo.status("m")["cards_held"] == 0, "the cards to be free")
 
 
 def test_an_evicted_worker_ends_the_job_at_once(demo, operator):

@@ -60,6 +60,10 @@ def test_a_rotated_or_lost_log_is_read_from_the_run_folder(demo):
     assert demo.hpurun("logs", name, "--tail=1").stdout == "last\n"
     whole = demo.logs(name)
     assert "first\n" in whole and whole.count("x") >= 11_000_000
+    assert "may be cut off" not in demo.hpurun("logs", name, "--tail=1").stderr
+    (record,) = demo.ceph.glob("hpurun-runs/*/job.json")
+    record.write_text("")
+    assert "may be cut off" in demo.hpurun("logs", name, "--tail=1").stderr
     demo.hpurun("cancel", name)
     assert demo.logs(name) == whole
 
@@ -82,6 +86,12 @@ def test_what_the_user_may_not_list_is_not_called_none(demo, operator, wrap_kube
     assert listed.stdout.splitlines()[1].split()[:3] == ["true", "MPIJob", "4"]
     cards = json.loads(demo.hpurun("cards", "--json").stdout)
     assert (cards["generations"], cards["quotas"]) == (None, [{"name": "cards", "limit": 6, "used": 4}])
+
+
+def test_a_user_who_may_not_list_mpijobs_can_wait_for_one(demo, operator, wrap_kubectl):
+    wrap_kubectl('case "$*" in *"get mpijob"*" -o"*) set -- --as=nobody "$@" ;; esac')
+    waited = demo.hpurun("submit", "--cards=4", "--memory=300Mi", "--wait", "--", "run", "sh", "-c", "exit 7", code=7)
+    assert "may not list MPIJobs" in demo.hpurun("status", waited.stdout.strip(), code=1).stderr
 
 
 def test_a_quota_that_the_user_may_not_list_still_refuses(demo, wrap_kubectl):

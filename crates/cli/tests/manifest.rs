@@ -225,6 +225,7 @@ fn what_would_fail_after_the_queue_is_not_submitted() {
         ("--requirements absent.txt -- run train.py", "there is no such file"),
         ("--requirements requirements.txt -- run --python python3 train.py", "would hide"),
         ("--snapshot -- train", "needs a script"),
+        ("--snapshot --from-sbatch job.sh", "cannot freeze a batch script"),
         ("--snapshot -- run /elsewhere/train.py", "cannot freeze"),
         ("--snapshot -- run python ../train.py", "cannot freeze"),
         ("--snapshot -- run --out here train.py", "absolute path"),

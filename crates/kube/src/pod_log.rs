@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::process::{ChildStdout, Stdio};
 use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
 
 use hpurun_core::{Error, Result};
 
@@ -36,7 +37,7 @@ impl PodLog {
         let mut command = kubectl.command(&args);
         let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().map_err(not_started)?;
         let complaint = read_all(child.stderr.take());
-        let mut stream = Impatient::of(child.stdout.take());
+        let mut stream = Impatient::of(child.stdout.take(), TIME_LIMIT);
         let copied = self.copy_lines(BufReader::new(&mut stream), output);
         if copied.is_err() || stream.has_given_up {
             let _ = child.kill();
@@ -88,11 +89,12 @@ impl PodLog {
 struct Impatient {
     chunks: mpsc::Receiver<Vec<u8>>,
     unread: VecDeque<u8>,
+    patience: Duration,
     has_given_up: bool,
 }
 
 impl Impatient {
-    fn of(stream: Option<ChildStdout>) -> Self {
+    fn of(stream: Option<ChildStdout>, patience: Duration) -> Self {
         let (sender, chunks) = mpsc::sync_channel(1);
         std::thread::spawn(move || {
             let (mut stream, mut chunk) = (stream?, vec![0; 1 << 16]);
@@ -101,14 +103,14 @@ impl Impatient {
             }
             Some(())
         });
-        Self { chunks, unread: VecDeque::new(), has_given_up: false }
+        Self { chunks, unread: VecDeque::new(), patience, has_given_up: false }
     }
 }
 
 impl Read for Impatient {
     fn read(&mut self, buffer: &mut [u8]) -> std::io::Result<usize> {
         if self.unread.is_empty() && !self.has_given_up {
-            let chunk = self.chunks.recv_timeout(TIME_LIMIT);
+            let chunk = self.chunks.recv_timeout(self.patience);
             self.has_given_up = chunk == Err(RecvTimeoutError::Timeout);
             self.unread = chunk.unwrap_or_default().into();
         }
@@ -122,6 +124,15 @@ mod tests {
     use proptest::test_runner::RngSeed;
 
     use super::*;
+
+    #[test]
+    fn a_stream_that_stays_open_and_silent_is_given_up() {
+        let mut silent =
+            std::process::Command::new("cat").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        let mut stream = Impatient::of(silent.stdout.take(), Duration::from_millis(10));
+        assert_eq!((stream.read(&mut [0]).unwrap(), stream.has_given_up), (0, true));
+        silent.wait().unwrap();
+    }
 
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]

@@ -101,3 +101,23 @@ impl Programs {
 fn running() -> Result<Vec<u8>> {
     Ok(fs_err::read("/proc/self/exe")?)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn installing_again_leaves_the_folder_of_queued_jobs_alone() {
+        let home = tempfile::tempdir().unwrap();
+        let [plain, built, source] = ["bin", "built", "source"].map(|name| home.path().join(name));
+        let programs = Programs { plain, built: built.clone(), source };
+        let pinned = || match programs.install_task(None) {
+            Task::Install { pinned, .. } => pinned,
+            _ => unreachable!(),
+        };
+        assert_eq!(pinned(), Some(programs.folder(true).unwrap()));
+        fs_err::create_dir(&built).unwrap();
+        fs_err::write(built.join("hpurun"), "").unwrap();
+        assert_eq!(pinned(), None);
+    }
+}

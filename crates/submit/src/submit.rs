@@ -71,6 +71,10 @@ pub(crate) fn submit_from(
     earlier: Option<Earlier>,
     dry_run: bool,
 ) -> Result<Submitted> {
+    if flags.snapshot && flags.from_sbatch.is_some() {
+        return Err(Error::usage("--snapshot cannot freeze a batch script, which may change to any folder")
+            .fix("remove --snapshot, or submit the script's command after `-- run`"));
+    }
     let (mut job, mut site) = resolve_job_in(flags, here)?;
     match &earlier {
         Some(earlier) => earlier.continue_in(&mut job, &mut site),
