@@ -39,23 +39,18 @@ def create(demo, *flags):
     return demo.create(json.loads(demo.hpurun("manifest", "--json", *flags, *JOB).stdout))
 
 
-def ctr(*args):
-    return subprocess.check_output([cluster.BIN / "ctr", "--namespace=k8s.io", *args], text=True)
-
-
-def container_of(demo, pod):
-    return demo.get("pod", pod)["status"]["containerStatuses"][0]["containerID"].split("//")[1]
-
-
 def launcher_of(demo):
     return next(pod["name"] for pod in demo.status("m")["pods"] if not pod["worker"])
 
 
 def cut_off(demo, pod):
     """What the other Pods see of a lost node: no answer, and no connection closed."""
-    pids = dict(line.split()[:2] for line in ctr("task", "list").splitlines())
-    network = f"--net=/proc/{pids[container_of(demo, pod)]}/ns/net"
-    subprocess.run(["nsenter", network, "ip", "link", "set", "eth0", "down"], check=True)
+    peer = int(demo.kubectl("exec", pod, "--", "cat", "/sys/class/net/eth0/iflink"))
+    ip = [cluster.BIN / "on-the-node", "ip", "-json", "link"]
+    (link,) = (
+        it for it in json.loads(subprocess.check_output([*ip, "show", "master", "cni0"])) if it["ifindex"] == peer
+    )
+    subprocess.run([*ip, "set", link["ifname"], "nomaster"], check=True)
 
 
 def test_a_job_beyond_the_quota_is_refused_and_its_lone_worker_gives_up(demo, operator):
@@ -122,7 +117,8 @@ def test_a_crash_uses_a_retry_and_drains_do_not(demo, operator):
     wait_for_attempt(demo, 2)
     demo.drain(launcher_of(demo))
     wait_for_attempt(demo, 3)
-    ctr("task", "kill", "--signal=KILL", container_of(demo, "m-worker-0"))
+    container = demo.get("pod", "m-worker-0")["status"]["containerStatuses"][0]["containerID"].split("//")[1]
+    subprocess.run([cluster.BIN / "ctr", "--namespace=k8s.io", "task", "kill", "--signal=KILL", container], check=True)
     wait_for_attempt(demo, 4)
     assert demo.get("pod", "m-worker-0")["status"]["containerStatuses"][0]["restartCount"] == 1
 

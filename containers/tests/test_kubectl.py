@@ -90,8 +90,9 @@ def test_what_the_user_may_not_list_is_not_called_none(demo, operator, wrap_kube
 
 def test_a_user_who_may_not_list_mpijobs_can_wait_for_one(demo, operator, wrap_kubectl):
     wrap_kubectl('case "$*" in *"get mpijob"*" -o"*) set -- --as=nobody "$@" ;; esac')
-    waited = demo.hpurun("submit", "--cards=4", "--memory=300Mi", "--wait", "--", "run", "sh", "-c", "exit 7", code=7)
-    assert "may not list MPIJobs" in demo.hpurun("status", waited.stdout.strip(), code=1).stderr
+    command = ["run", "--device=cpu", "sh", "-c", "exit 7"]
+    waited = demo.hpurun("submit", "--cards=4", "--memory=300Mi", "--wait", "--", *command, code=7)
+    assert "may not list MPIJobs" in waited.stderr
 
 
 def test_a_quota_that_the_user_may_not_list_still_refuses(demo, wrap_kubectl):
