@@ -25,6 +25,7 @@ use crate::{session, signals};
 const POLL: Duration = Duration::from_millis(100);
 const CLAIM_POLL: Duration = Duration::from_millis(500);
 const TOOL_TIMEOUT: Duration = Duration::from_secs(60);
+const MPI_DAEMONS: [&str; 3] = ["orted", "prted", "hydra_pmi_proxy"];
 const HOST_KEY: &str = "host_key";
 /// A kubelet that evicts a Pod kills it after 2 s, and the operator never replaces that Pod. A Pod that is deleted
 /// gets its grace period, and is replaced. This is the only difference that a worker can see.
@@ -200,9 +201,11 @@ impl Sshd {
     }
 }
 
-/// Whether a login runs anything. Someone who only connects to the port starts nothing but sshd.
+/// Whether a login runs any work. Someone who only connects to the port starts nothing but sshd, and MPI's daemon
+/// outlives a launcher whose node is lost.
 fn is_claimed() -> bool {
-    process::descendants(&[]).iter().any(|process| !process.name.starts_with("sshd"))
+    let only_relays = |name: &str| name.starts_with("ssh") || MPI_DAEMONS.contains(&name);
+    process::descendants(&[]).iter().any(|process| !only_relays(&process.name))
 }
 
 fn lacking(program: &str, error: &std::io::Error) -> Error {
