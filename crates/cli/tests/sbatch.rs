@@ -198,9 +198,14 @@ fn the_signal_of_the_header_is_the_one_that_comes() {
     let forwarding =
         "trap 'kill -USR1 $pid; wait $pid; exit' USR1\nsrun python train.py wait &\npid=$!\nwait";
     let plain = "srun python train.py wait";
-    for (signal, body, name) in
-        [("USR1@30", plain, "USR1"), ("12", plain, "USR2"), ("B:USR1@30", forwarding, "USR1")]
-    {
+    let by_scancel = "warn() { scancel -s USR2 $SLURM_JOB_ID; wait; exit 0; }\ntrap warn INT\nsrun python train.py wait &\nwait";
+    for (signal, body, name) in [
+        ("USR1@30", plain, "USR1"),
+        ("12", plain, "USR2"),
+        ("B:USR1@30", forwarding, "USR1"),
+        ("B:USR1@30", "exec srun python train.py wait", "USR1"),
+        ("B:INT@30", by_scancel, "USR2"),
+    ] {
         let home = Home::with(&format!("-n2 -G2 --signal={signal}"), body);
         // The script exits with 0, which Kubernetes would take for a job that is complete.
         assert_eq!(home.stop(), Some(143), "{signal}");

@@ -52,6 +52,9 @@ pub const OUT: &str = "HPURUN_OUT";
 pub const PYTHON: &str = "HPURUN_PYTHON";
 /// The launchers of an sbatch file that an `hpurun run` stands for, such as `srun,tasks=2,torchrun`.
 pub const REPLACES: &str = "HPURUN_REPLACES";
+/// Every job gets these, each with its folder in the site's cache.
+pub const CACHES: [(&str, &str); 3] =
+    [("HF_HOME", "huggingface"), ("TORCH_HOME", "torch"), ("PIP_CACHE_DIR", "pip")];
 /// `--resume`.
 pub const RESUME: &str = "HPURUN_RESUME";
 /// `submit --retries`.

@@ -16,9 +16,6 @@ const UNPRIVILEGED_SSH_PORT: &str = "2222";
 /// The launcher and the workers must agree on these.
 const SHARED_WITH_WORKERS: [&str; 4] =
     [variables::SSH_DIR, variables::SSH_PORT, variables::WAIT_FOR_WORKERS, variables::WORKER_NOTES];
-/// Each with its folder in the site's cache.
-const CACHES: [(&str, &str); 3] =
-    [("HF_HOME", "huggingface"), ("TORCH_HOME", "torch"), ("PIP_CACHE_DIR", "pip")];
 
 impl Pods<'_> {
     /// A worker needs almost none, because the launcher passes its environment to every rank.
@@ -107,7 +104,8 @@ impl Pods<'_> {
         if let Some(cache) = &storage.cache {
             env.push(text(variables::CACHE, cache));
             env.extend(
-                CACHES.map(|(name, folder)| expanded(name, format!("$({})/{folder}", variables::CACHE))),
+                variables::CACHES
+                    .map(|(name, folder)| expanded(name, format!("$({})/{folder}", variables::CACHE))),
             );
         }
         env

@@ -240,7 +240,9 @@ fn redirect(statement: &mut Statement, node: Node, text: &str) {
         for (field, targets) in [("destination", 1), ("argument", 0)] {
             node.children_by_field_name(field, &mut cursor)
                 .for_each(|part| push_word(&mut trailing, part, text));
-            for word in trailing.words.drain(..).skip(targets) {
+            let targets = targets.min(trailing.words.len());
+            command.redirected_to.extend(trailing.words.drain(..targets));
+            for word in trailing.words.drain(..) {
                 command.span.end = word.span.end;
                 command.words.push(word);
             }
@@ -253,10 +255,11 @@ fn here_document(node: Node, text: &str) -> Option<HereDocument> {
     let child = |kind| inside.iter().find(|child| child.kind() == kind);
     let (start, body, end) = (child("heredoc_start")?, child("heredoc_body")?, child("heredoc_end")?);
     let expansions = children(*body).into_iter().filter(|child| child.kind() != "heredoc_content");
+    // The grammar leaves out the blanks and blank lines at its start.
+    let line_end = text[..body.start_byte()].trim_end().len();
     Some(HereDocument {
         operator: node.start_byte()..start.end_byte(),
-        // The grammar leaves out the blanks at its start.
-        body: text[..body.start_byte()].trim_end_matches([' ', '\t']).len()..end.start_byte(),
+        body: line_end + text[line_end..end.start_byte()].find('\n')? + 1..end.start_byte(),
         expansions: expansions.map(|child| child.byte_range()).collect(),
         end: end.end_byte(),
     })

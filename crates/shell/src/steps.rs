@@ -20,6 +20,8 @@ pub struct Step<'a> {
     pub command: &'a Command,
     pub args: Vec<Arg>,
     pub assigned: Vec<(&'a str, Arg)>,
+    /// What its redirections name.
+    pub redirected_to: Vec<Arg>,
     /// The variables that the arguments name without expanding them, as a script in single quotes does.
     pub named: Variables,
     pub context: Context,
@@ -278,7 +280,8 @@ impl<'a> Walk<'a> {
 
     fn command(&mut self, statement: &'a Statement, command: &'a Command) {
         let text = &self.script.text;
-        let args: Vec<Arg> = command.words.iter().flat_map(|word| self.variables.split(word, text)).collect();
+        let [args, redirected_to] = [&command.words, &command.redirected_to]
+            .map(|words| Vec::from_iter(words.iter().flat_map(|word| self.variables.split(word, text))));
         let named = self.variables.only(args.iter().flat_map(|arg| names_in(&arg.text)));
         let persistent = command.declares || command.words.is_empty();
         let mut assigned = Vec::new();
@@ -314,7 +317,17 @@ impl<'a> Walk<'a> {
         let function =
             args.first().and_then(|name| self.functions.get(name.text.as_str())).map(|(it, _)| *it);
         let (context, callers, calls_function) = (self.context, self.callers.clone(), function.is_some());
-        self.steps.push(Step { statement, command, args, assigned, named, context, callers, calls_function });
+        self.steps.push(Step {
+            statement,
+            command,
+            args,
+            assigned,
+            redirected_to,
+            named,
+            context,
+            callers,
+            calls_function,
+        });
         if let Some(definition) = function {
             self.follow_call(definition);
         }

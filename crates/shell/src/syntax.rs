@@ -92,6 +92,8 @@ pub struct Command {
     pub words: Vec<Word>,
     /// Whether it is `export`, `declare`, `typeset`, `readonly` or `local`.
     pub declares: bool,
+    /// What its redirections name.
+    pub(crate) redirected_to: Vec<Word>,
     pub(crate) input: Option<HereDocument>,
 }
 

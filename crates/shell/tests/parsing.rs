@@ -189,7 +189,7 @@ proptest! {
     #[test]
     fn a_script_in_a_here_document_does_the_same_in_quotes(
         operator in select(vec!["<<E", "<< 'E'", "<<-E", "-e <<\"E\"", "<<E | cat", "<<E 2>&1 && echo"]),
-        indent in select(vec!["", "  ", "\t"]),
+        indent in select(vec!["", "  ", "\t", "\n", " \n\n ", "# note\n"]),
         words in prop::collection::vec(select(vec![
             "a", "$A", "\\$B", "\"$A b\"", "'$A'", "'\"'", "\\\"", "\\\\\\\\", "\"$(echo \"c  d\")\"", "`echo \"e\"`", "\\\n",
             "${C:-\"f\"}", "$((1 + 2))",

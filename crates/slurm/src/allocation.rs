@@ -92,7 +92,8 @@ impl Allocation {
             let (found, _) = directive.parse(|_| gpus(&directive), example, notes)?;
             if found.len() < directive.value.split(',').count() && directive.value != "none" {
                 let message = format!("only the GPUs in --{name}={} are converted", directive.value);
-                let fix = "each Pod has a local disk at /scratch";
+                let fix =
+                    "for another kind of accelerator, pass --cards; for a local disk, use $SLURM_TMPDIR";
                 notes.warning("not-translated", directive.line, message, fix);
             }
             line = directive.line;

@@ -43,8 +43,8 @@ struct Rewriter<'a, 'n> {
     in_background: u32,
     /// Whether hpurun connects the ranks of every launch so far, if there is one.
     connected: Option<bool>,
-    /// Whether a value now comes from the job's hosts, which only a script can ask for.
-    needs_hosts: bool,
+    /// Whether it now calls a function of the script around it.
+    needs_script: bool,
     /// Whether it runs another file in its own shell.
     sources: bool,
     exported: HashSet<String>,
@@ -108,7 +108,7 @@ impl Body {
             max_ranks: None,
             in_background: 0,
             connected: None,
-            needs_hosts: false,
+            needs_script: false,
             sources: false,
             exported: exported(&script).map(String::from).collect(),
             names_scratch: text.lines().any(|line| !line.starts_with('#') && line.contains("/scratch")),
@@ -166,7 +166,8 @@ impl Body {
                     fix,
                 );
             } else {
-                notes.warning("unset-variable", line, format!("${name} is not set in the job"), fix);
+                let unless = if sources { ", unless a file after `source` sets it" } else { "" };
+                notes.warning("unset-variable", line, format!("${name} is not set in the job{unless}"), fix);
             }
         }
         let mut told = HashSet::new();

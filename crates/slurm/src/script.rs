@@ -1,6 +1,6 @@
 //! The script that a converted body runs in, and the variables that it finds there.
 
-use hpurun_core::variables::{OUT, REPLACES};
+use hpurun_core::variables::{CACHES, OUT, REPLACES};
 use hpurun_job::{Job, Secret, Site};
 use hpurun_shell::{Arg, Variables};
 
@@ -101,7 +101,7 @@ impl Context<'_> {
 }
 
 fn set_at_run_time() -> impl Iterator<Item = &'static str> {
-    ALWAYS_SET.split(' ').chain(UNEXPORTED.map(|(name, _)| name))
+    ALWAYS_SET.split(' ').chain(UNEXPORTED.map(|(name, _)| name)).chain(CACHES.map(|(name, _)| name))
 }
 
 pub fn write(body: &Body, context: &Context, allocation: &Allocation) -> String {
@@ -111,8 +111,13 @@ pub fn write(body: &Body, context: &Context, allocation: &Allocation) -> String 
         Some(signal) if signal.to_script => format!("kill -{} $script", signal.name),
         Some(signal) => format!("kill -{} $(running)", signal.name),
     };
-    let supervisor =
-        SUPERVISOR.replace("@STOP@", &stop).replace("@OUT@", OUT).replace("@REPLACES@", REPLACES);
+    let to_script = context.settings.signal.iter().filter(|signal| signal.to_script);
+    let relay: String = to_script.map(|it| format!("trap 'signal_launches {0}' {0}; ", it.name)).collect();
+    let supervisor = SUPERVISOR
+        .replace("@STOP@", &stop)
+        .replace("@RELAY@", &relay)
+        .replace("@OUT@", OUT)
+        .replace("@REPLACES@", REPLACES);
     let mut lines = vec![supervisor, HOSTS.into()];
     let reads = |name: &str| body.free.contains(name);
     lines.push("# Slurm's variables. The job's number comes from its UID.".into());

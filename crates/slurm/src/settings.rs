@@ -238,7 +238,10 @@ fn output(header: &mut Header, slurm_name: &str, job: &Job, site: &mut Site, not
 pub fn report_unused(header: &Header, notes: &mut Notes) {
     for Directive { name, line, .. } in &header.directives {
         let (severity, fix) = match *name {
-            "exclusive" => (Note, "request all cards of a node to get exclusive use of it"),
+            "exclusive" => (
+                Warning,
+                "request all cards of a node to have it alone, and set --cpus-per-task for $SLURM_CPUS_ON_NODE",
+            ),
             "tmp" => (Note, "each Pod has a local disk at /scratch"),
             "wait" | "test-only" => (Warning, "use `hpurun submit --wait` or `--dry-run`"),
             "begin" | "hold" | "deadline" => (Warning, "submit the job when it should start"),

@@ -63,6 +63,18 @@ pub fn lists_hosts(step: &Step) -> bool {
     step.name() == "scontrol" && step.args.iter().any(|arg| arg.text.starts_with("hostname"))
 }
 
+/// The signal of `scancel --signal=USR1 $SLURM_JOB_ID`, with which a script passes a warning on to its program.
+pub fn signal_to_own_steps<'a>(step: &'a Step) -> Option<&'a str> {
+    let words = Vec::from_iter(step.program().iter().map(|arg| arg.text.as_str()));
+    let (signal, job) = match words[..] {
+        ["scancel", "-s" | "--signal", signal, job] => (signal, job),
+        ["scancel", option, job] => (option.strip_prefix("--signal=").or(option.strip_prefix("-s"))?, job),
+        _ => return None,
+    };
+    let is_plain = !signal.is_empty() && signal.chars().all(|c| c.is_ascii_alphanumeric());
+    (is_plain && listed("${SLURM_JOB_ID} ${SLURM_JOBID}", job)).then_some(signal)
+}
+
 pub fn mentions_slurm(script: &str) -> bool {
     script.split([' ', ';']).any(|word| SLURM_COMMANDS.contains(&word))
 }

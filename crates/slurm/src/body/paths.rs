@@ -8,11 +8,16 @@ use crate::settings;
 impl Rewriter<'_, '_> {
     /// The old cluster's folders are seldom this one's. Each is reported once.
     pub(super) fn check_paths(&mut self, step: &Step, args: &[Arg], line: usize) {
-        let is_passed_on =
-            |name: &str| step.command.declares || !args.is_empty() || self.exported.contains(name);
-        let exported = Vec::from_iter(step.assigned.iter().filter(|(name, _)| is_passed_on(name)));
+        // A value that only the run decides cannot be checked where it is used.
+        let is_passed_on = |(name, value): &&(&str, Arg)| {
+            step.command.declares
+                || !args.is_empty()
+                || self.exported.contains(*name)
+                || value.known().is_none()
+        };
+        let values = Vec::from_iter(step.assigned.iter().filter(is_passed_on).map(|(_, value)| value));
         let args = args.iter().filter(|_| !listed("awk echo grep printf sed tr", step.name()));
-        for arg in args.chain(exported.into_iter().map(|(_, value)| value)) {
+        for arg in args.chain(values).chain(&step.redirected_to) {
             let value = arg.text.split_once('=').map_or(arg.text.as_str(), |(_, value)| value);
             let path = value.split([':', ' ']).next().unwrap_or_default();
             let top = path.strip_prefix('/').and_then(|path| path.split('/').next()).unwrap_or_default();

@@ -68,6 +68,7 @@ impl Rewriter<'_, '_> {
         }
         self.check_arguments(&launch.rest, line);
         self.check_paths(step, &launch.rest, line);
+        self.check_exported_values(step, line);
     }
 
     /// What the ranks run is not Python.
@@ -103,6 +104,14 @@ impl Rewriter<'_, '_> {
         let is_for_cuda = |(name, value): &&(&str, Arg)| self.exported.contains(*name) && names_cuda(value);
         if let Some((name, value)) = step.assigned.iter().find(is_for_cuda) {
             self.report_cuda(format!("`{name}={}`", value.text), line);
+        }
+        for (name, _) in &step.assigned {
+            if let Some(inside) =
+                ["SINGULARITYENV_", "APPTAINERENV_"].iter().find_map(|it| name.strip_prefix(it))
+            {
+                let message = format!("{name} no longer sets {inside} for the program");
+                self.notes.warning("not-translated", line, message, format!("export {inside} itself"));
+            }
         }
     }
 

@@ -37,9 +37,16 @@ impl Rewriter<'_, '_> {
         for (index, step) in steps.iter().enumerate().filter(|(_, step)| !step.context.substituted) {
             let (line, span) = (line_of(step), &step.statement.span);
             let output_is_used = pipelines.contains_key(&span.start) || *span != step.command.span;
+            let own_signal = slurm_only::signal_to_own_steps(step);
             match slurm_only::reason(step) {
                 Some(Reason::Query) if output_is_used && lists_hosts(step) => {
                     self.translate(step, line, &step.command.span, "job_hosts".into(), &mut edits);
+                    continue;
+                }
+                Some(Reason::Control) if own_signal.is_some() => {
+                    let text = format!("signal_launches {}", own_signal.unwrap_or_default());
+                    self.needs_script = true;
+                    self.translate(step, line, &step.command.span, text, &mut edits);
                     continue;
                 }
                 Some(reason) => {
@@ -152,7 +159,7 @@ impl Rewriter<'_, '_> {
             self.substitution(step, line_of(step), &pipelines, script, &mut edits);
         }
         let direct =
-            direct::find(script, &steps, &edits, launches, self.allocation).filter(|_| !self.needs_hosts);
+            direct::find(script, &steps, &edits, launches, self.allocation).filter(|_| !self.needs_script);
         (edits.apply(&script.text), direct)
     }
 
@@ -234,7 +241,7 @@ impl Rewriter<'_, '_> {
             {
                 continue;
             }
-            self.needs_hosts = true;
+            self.needs_script = true;
             edits.replace(&assignment.span, "MASTER_ADDR=$(first_host)".into());
             self.notes.note("translated", line, "MASTER_ADDR becomes the host of rank 0", "nothing to do");
         }

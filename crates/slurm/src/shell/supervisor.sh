@@ -6,7 +6,8 @@
 if [ "${1-}" != --supervised ]; then
   hpurun_state=$(mktemp -d) && mkdir "$hpurun_state/running" || exit
   running() { ls "$hpurun_state/running"; }
-  bash "$0" --supervised "$hpurun_state" "$@" &
+  # A child in the background would ignore these two signals.
+  (trap - INT QUIT; exec bash "$0" --supervised "$hpurun_state" "$@") &
   script=$! stopped=
   trap 'stopped=1; @STOP@ 2>/dev/null' TERM INT
   while kill -0 $script 2>/dev/null; do wait $script; done
@@ -56,4 +57,6 @@ must_launch() { hpurun_launch "${hpurun_record:-$hpurun_state/failed}" "$@"; }
 # The script deals with a failure itself: that of a launch, or of the launches in one of its functions.
 try_launch() { hpurun_launch /dev/null "$@"; }
 try_function() { hpurun_record=/dev/null "$@"; }
-last_launch() { must_launch "$@"; exit; }
+signal_launches() { kill -$1 $(ls "$hpurun_state/running"); }
+# After `exec`, the program gets the script's signals.
+last_launch() { @RELAY@must_launch "$@"; exit; }
