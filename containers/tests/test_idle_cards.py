@@ -136,6 +136,8 @@ def test_a_worker_on_a_lost_node_ends_the_job(demo, operator):
     operator.is_down = True
     cut_off(demo, "m-worker-1")
     assert "m-worker-1" in assert_ends(demo, "worker-lost")["why"]["message"]
+    # To this worker, it is the launcher that is lost.
+    assert "its ranks are ended" in demo.kubectl("logs", "m-worker-1")
 
 
 def test_workers_whose_launcher_is_on_a_lost_node_free_their_cards(demo, operator):

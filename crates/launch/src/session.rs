@@ -17,6 +17,8 @@ use crate::process::Detached;
 
 /// In the worker's folder. This file's time is when the last launcher left, or else when the worker started.
 pub const IDLE: &str = "idle";
+/// A session with an empty first line makes this file. Its launcher keeps a session open for as long as it lives.
+pub const HELD: &str = "held";
 /// The session makes this file to end the worker.
 pub const RELEASED: &str = "released";
 /// The worker makes these files for the [`News`] of the same names.
@@ -98,6 +100,7 @@ pub fn serve_session() -> Result<()> {
     let line = orders.recv().map_err(|_| Error::failed("ssh has not passed the launcher's input on"))?;
     let mut file = tempfile::Builder::new().prefix("hpurun-job-").tempfile()?;
     file.write_all(line.as_bytes())?;
+    in_folder(HELD).filter(|_| line.is_empty()).map_or(Ok(()), |file| fs_err::write(file, ""))?;
     let idle_for = in_folder(IDLE).and_then(|file| file.metadata().ok()?.modified().ok()?.elapsed().ok());
     tell(&News::Ready { file: file.path().into(), idle_for: idle_for.unwrap_or_default() })?;
 

@@ -11,7 +11,7 @@ use hpurun_core::job_record::Ending;
 use hpurun_core::signals::STOPPING;
 use hpurun_core::{Cause, Error, Result, files, variables};
 use hpurun_node::{Environment, command};
-use hpurun_request::{Request, SuperviseRank, Worker};
+use hpurun_request::{Request, SuperviseRank, Worker, WorkerSession};
 use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::{Pid, User, geteuid};
@@ -25,13 +25,14 @@ use crate::{session, signals};
 const POLL: Duration = Duration::from_millis(100);
 const CLAIM_POLL: Duration = Duration::from_millis(500);
 const TOOL_TIMEOUT: Duration = Duration::from_secs(60);
-const MPI_DAEMONS: [&str; 3] = ["orted", "prted", "hydra_pmi_proxy"];
 const HOST_KEY: &str = "host_key";
 /// A kubelet that evicts a Pod kills it after 2 s, and the operator never replaces that Pod. A Pod that is deleted
 /// gets its grace period, and is replaced. This is the only difference that a worker can see.
 const LONGER_THAN_AN_EVICTION: Duration = Duration::from_secs(4);
 /// How long mpirun's daemon has to say goodbye once its ranks have ended.
 const SESSION_TIMEOUT: Duration = Duration::from_secs(3);
+/// A launcher that has only lost its session opens another long before this.
+const ORPHAN_LIMIT: Duration = Duration::from_secs(120);
 /// Variables, or the starts of their names, that a login needs of this Pod: sshd would clear them. The job's own
 /// come from the launcher.
 const FOR_LOGINS: [&str; 9] = [
@@ -155,13 +156,20 @@ impl Sshd {
                 tracing::info!("the job is over");
                 return Ok(Over::Exit(0));
             }
-            let is_claimed = is_claimed();
+            let is_claimed = self.is_claimed();
             if is_claimed {
                 (last_claimed, has_served) = (Instant::now(), true);
             } else if was_claimed {
                 self.mark(session::IDLE);
             }
             was_claimed = is_claimed;
+            // A new launcher would find the cards in use.
+            let orphan_limit =
+                request.wait_for_workers.map_or(ORPHAN_LIMIT, |wait| ORPHAN_LIMIT.min(wait / 2));
+            if last_claimed.elapsed() > orphan_limit && running(SuperviseRank {}).next().is_some() {
+                tracing::warn!("the launcher is lost, so its ranks are ended");
+                process::kill_descendants(&[self.pid]);
+            }
             if let Some(limit) = request.wait_for_workers.filter(|&limit| last_claimed.elapsed() > limit) {
                 return Ok(Over::Unclaimed(limit));
             }
@@ -176,6 +184,15 @@ impl Sshd {
         }
     }
 
+    /// Ranks and MPI's daemon outlive a launcher whose node is lost, and its session does not. Any other launcher is
+    /// known by what its logins run: someone who only connects to the port starts nothing but sshd.
+    fn is_claimed(&self) -> bool {
+        match self.folder.path().join(session::HELD).exists() {
+            true => running(WorkerSession {}).next().is_some(),
+            false => process::descendants(&[]).iter().any(|process| !process.name.starts_with("sshd")),
+        }
+    }
+
     fn mark(&self, name: &str) {
         let _ = std::fs::write(self.folder.path().join(name), "\n");
     }
@@ -187,11 +204,11 @@ impl Sshd {
         process::continue_descendants();
         tell_ranks(SIGTERM);
         let stopped = Instant::now();
-        while process::reap() && is_claimed() && stopped.elapsed() < LONGER_THAN_AN_EVICTION {
+        while process::reap() && self.is_claimed() && stopped.elapsed() < LONGER_THAN_AN_EVICTION {
             thread::sleep(POLL);
         }
         self.mark(session::DELETED);
-        while process::reap() && supervisors().next().is_some() {
+        while process::reap() && running(SuperviseRank {}).next().is_some() {
             thread::sleep(POLL);
         }
         let deadline = Instant::now() + SESSION_TIMEOUT;
@@ -199,13 +216,6 @@ impl Sshd {
             thread::sleep(POLL);
         }
     }
-}
-
-/// Whether a login runs any work. Someone who only connects to the port starts nothing but sshd, and MPI's daemon
-/// outlives a launcher whose node is lost.
-fn is_claimed() -> bool {
-    let only_relays = |name: &str| name.starts_with("ssh") || MPI_DAEMONS.contains(&name);
-    process::descendants(&[]).iter().any(|process| !only_relays(&process.name))
 }
 
 fn lacking(program: &str, error: &std::io::Error) -> Error {
@@ -256,18 +266,17 @@ fn has_ended(wanted: Pid) -> bool {
     ended.collect::<Vec<_>>().contains(&wanted)
 }
 
-fn supervisors() -> impl Iterator<Item = Pid> {
-    let supervises = |arguments: Vec<String>| {
-        arguments.get(1).is_some_and(|command| command == Request::from(SuperviseRank {}).name())
-    };
+/// This Pod's processes for one of hpurun's commands.
+fn running(command: impl Into<Request>) -> impl Iterator<Item = Pid> {
+    let name = command.into().name().to_owned();
     process::descendants(&[])
         .into_iter()
-        .filter(move |process| supervises(process.arguments()))
+        .filter(move |process| process.arguments().get(1) == Some(&name))
         .map(|process| process.pid)
 }
 
 fn tell_ranks(signal: i32) {
-    for supervisor in supervisors() {
+    for supervisor in running(SuperviseRank {}) {
         process::send_signal(supervisor.as_raw(), signal);
     }
 }
