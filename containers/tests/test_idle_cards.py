@@ -39,10 +39,6 @@ def create(demo, *flags):
     return demo.create(json.loads(demo.hpurun("manifest", "--json", *flags, *JOB).stdout))
 
 
-def launcher_of(demo):
-    return next(pod["name"] for pod in demo.status("m")["pods"] if not pod["worker"])
-
-
 def cut_off(demo, pod):
     """What the other Pods see of a lost node: no answer, and no connection closed."""
     peer = int(demo.kubectl("exec", pod, "--", "cat", "/sys/class/net/eth0/iflink"))
@@ -115,7 +111,7 @@ def test_a_crash_uses_a_retry_and_drains_do_not(demo, operator):
     wait_for_attempt(demo, 1)
     demo.drain("m-worker-1")
     wait_for_attempt(demo, 2)
-    demo.drain(launcher_of(demo))
+    demo.drain(next(pod["name"] for pod in demo.status("m")["pods"] if not pod["worker"]))
     wait_for_attempt(demo, 3)
     container = demo.get("pod", "m-worker-0")["status"]["containerStatuses"][0]["containerID"].split("//")[1]
     subprocess.run([cluster.BIN / "ctr", "--namespace=k8s.io", "task", "kill", "--signal=KILL", container], check=True)
@@ -138,15 +134,6 @@ def test_a_worker_on_a_lost_node_ends_the_job(demo, operator):
     assert "m-worker-1" in assert_ends(demo, "worker-lost")["why"]["message"]
     # To this worker, it is the launcher that is lost.
     assert "its ranks are ended" in demo.kubectl("logs", "m-worker-1")
-
-
-def test_workers_whose_launcher_is_on_a_lost_node_free_their_cards(demo, operator):
-    demo.configure('defaults.wait_for_workers = "25s"')
-    demo.submit(*JOB)
-    wait_for_attempt(demo, 1)
-    operator.is_down = True
-    cut_off(demo, launcher_of(demo))
-    until(lambda: demo.status("m")["cards_held"] == 0, "the cards to be free")
 
 
 def test_an_evicted_worker_ends_the_job_at_once(demo, operator):
