@@ -100,7 +100,7 @@ pub struct JobFlags {
     pub requirements: Option<PathBuf>,
 
     /// Run a copy of the working folder's code as it is now, not as it is when the job starts
-    #[arg(long, conflicts_with_all = ["shell", "install", "from_sbatch"], help_heading = "Container")]
+    #[arg(long, conflicts_with_all = ["shell", "install"], help_heading = "Container")]
     pub snapshot: bool,
 
     /// Set an environment variable; without a value, it is copied from this shell. A token goes into a Secret
