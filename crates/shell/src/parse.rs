@@ -14,6 +14,8 @@ pub const MAX_DEPTH: usize = 100;
 
 /// How often a script is parsed again with the line ends that the grammar missed.
 const MAX_REPAIRS: usize = 3;
+/// Keeps the search for closing brackets from taking quadratic time.
+const MAX_ARITHMETIC_BYTES: usize = 1024;
 const ASSIGNING: &str = "= := += -= *= /= %= ++ --";
 
 #[derive(Debug, PartialEq, Eq)]
@@ -115,7 +117,28 @@ fn simplified(text: &str) -> Vec<u8> {
     {
         bytes[at..at + "10#".len()].fill(b' ');
     }
+    quote_arithmetic_defaults(text, &mut bytes);
     bytes
+}
+
+/// The grammar takes the default of `${N:-$((A * B))}` for a command. It reads `"$[A * B]"` rightly, which is as long.
+fn quote_arithmetic_defaults(text: &str, bytes: &mut [u8]) {
+    for (at, _) in text.match_indices("$((") {
+        let before = text[..at].trim_end_matches([':', '-', '=']);
+        let opening = before.trim_end_matches(|c: char| c.is_ascii_alphanumeric() || c == '_');
+        if before.len() == at || !opening.ends_with("${") || opening.ends_with("\\${") {
+            continue;
+        }
+        let mut depth = 0;
+        let closing = text[at + 1..].bytes().take(MAX_ARITHMETIC_BYTES).position(|byte| {
+            depth += i32::from(byte == b'(') - i32::from(byte == b')');
+            depth == 0
+        });
+        if let Some(end) = closing.map(|length| at + length + 2).filter(|end| text[..*end].ends_with("))")) {
+            bytes[at..at + 3].copy_from_slice(b"\"$[");
+            bytes[end - 2..end].copy_from_slice(b"]\"");
+        }
+    }
 }
 
 fn first_error(mut node: Node) -> usize {

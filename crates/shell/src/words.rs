@@ -21,6 +21,12 @@ fn push_parts(node: Node, text: &str, quoted: bool, parts: &mut Vec<(Part, bool)
             children(node).into_iter().for_each(|child| push_parts(child, text, quoted, parts));
         }
         "raw_string" => parts.push((Part::Text(source[1..source.len() - 1].into()), true)),
+        // The parser was given this arithmetic in quotes.
+        "string" if source.starts_with("$((") => {
+            let inner = node.named_child(0).and_then(|expansion| expansion.named_child(0));
+            let expression = inner.map_or(Arithmetic::Other, |inner| arithmetic(inner, text));
+            parts.push((Part::Arithmetic(expression, node.byte_range()), quoted));
+        }
         "string" => {
             // Blanks and line ends in a string belong to no node, or to the front of an expansion.
             let (mut from, before) = (node.start_byte() + 1, parts.len());

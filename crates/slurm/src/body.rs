@@ -48,6 +48,8 @@ struct Rewriter<'a, 'n> {
     /// Whether it runs another file in its own shell.
     sources: bool,
     exported: HashSet<String>,
+    /// The variables that may hold `cuda` or `nccl`, each with that word.
+    cuda_words: BTreeMap<String, String>,
     /// Whether the text itself has `/scratch`, and not only a variable for the node's disk.
     names_scratch: bool,
     /// The top folders of the paths that have been reported.
@@ -111,6 +113,7 @@ impl Body {
             needs_script: false,
             sources: false,
             exported: exported(&script).map(String::from).collect(),
+            cuda_words: BTreeMap::new(),
             names_scratch: text.lines().any(|line| !line.starts_with('#') && line.contains("/scratch")),
             unmounted: HashSet::new(),
             in_counts: HashSet::new(),

@@ -2,7 +2,8 @@
 
 use hpurun_core::{MAX_RANKS, Severity};
 use hpurun_shell::{
-    Arg, Call, Effect, Script, Step, Tool, Variables, behind_unknown, is_inert, listed, starts_elsewhere,
+    Arg, Call, Effect, Script, Statement, Step, Tool, Variables, behind_unknown, is_inert, listed, names_in,
+    starts_elsewhere,
 };
 
 use super::Rewriter;
@@ -93,17 +94,33 @@ impl Rewriter<'_, '_> {
     }
 
     pub(super) fn check_arguments(&mut self, args: &[Arg], line: usize) {
-        if let [program, args @ ..] = args
-            && let Some(arg) = args.iter().find(|arg| names_cuda(arg) && !is_inert(&program.text))
-        {
-            self.report_cuda(format!("the argument `{}`", arg.text), line);
+        let Some((_, args)) = args.split_first().filter(|(program, _)| !is_inert(&program.text)) else {
+            return;
+        };
+        let mut undecided = args.iter().flat_map(Arg::unknown).flat_map(names_in);
+        if let Some(arg) = args.iter().find(|arg| names_cuda(&arg.text)) {
+            self.report_cuda(format!("gets the argument `{}`", arg.text), line);
+        } else if let Some((name, word)) = undecided.find_map(|name| self.cuda_words.get_key_value(name)) {
+            self.report_cuda(format!("may get `{word}` from ${name}"), line);
+        }
+    }
+
+    /// Notes each variable that is given a word for CUDA anywhere, since a run may decide which value counts.
+    pub(super) fn find_cuda_words(&mut self, script: &Script) {
+        let commands = script.all_statements().filter_map(Statement::command);
+        for assignment in commands.flat_map(|command| &command.assignments) {
+            let source = script.text[assignment.span.clone()].replace(":-", " ");
+            if let Some(word) = source.split(|c| " \t\n\"'()}".contains(c)).find(|word| names_cuda(word)) {
+                self.cuda_words.insert(assignment.name.clone(), value_of(word).into());
+            }
         }
     }
 
     pub(super) fn check_exported_values(&mut self, step: &Step, line: usize) {
-        let is_for_cuda = |(name, value): &&(&str, Arg)| self.exported.contains(*name) && names_cuda(value);
+        let is_for_cuda =
+            |(name, value): &&(&str, Arg)| self.exported.contains(*name) && names_cuda(&value.text);
         if let Some((name, value)) = step.assigned.iter().find(is_for_cuda) {
-            self.report_cuda(format!("`{name}={}`", value.text), line);
+            self.report_cuda(format!("gets `{name}={}`", value.text), line);
         }
         for (name, _) in &step.assigned {
             if let Some(inside) =
@@ -117,7 +134,7 @@ impl Rewriter<'_, '_> {
 
     fn report_cuda(&mut self, what: String, line: usize) {
         if self.for_gaudi() {
-            let message = format!("the program gets {what}, but a Gaudi node has no CUDA or NCCL");
+            let message = format!("the program {what}, but a Gaudi node has no CUDA or NCCL");
             let fix = "write hpu for the device, and hccl for the backend";
             self.notes.warning("not-translated", line, message, fix);
         }
@@ -298,8 +315,12 @@ impl Rewriter<'_, '_> {
     }
 }
 
-fn names_cuda(arg: &Arg) -> bool {
-    let value = arg.text.rsplit('=').next().unwrap_or_default();
+fn value_of(word: &str) -> &str {
+    word.rsplit('=').next().unwrap_or_default()
+}
+
+fn names_cuda(word: &str) -> bool {
+    let value = value_of(word);
     ["cuda", "nccl"].contains(&value) || value.starts_with("cuda:")
 }
 

@@ -30,6 +30,7 @@ impl Rewriter<'_, '_> {
         }
         let steps = script.steps(variables, &[]);
         self.check_slips(script, &steps, line_at);
+        self.find_cuda_words(script);
         let (tolerated, pipelines, unexported) = (tolerated(script), pipelines(script), unexported(script));
         let (mut edits, mut dropped, mut launches) = (Edits::default(), Vec::new(), Vec::new());
         let mut function_launches = false;

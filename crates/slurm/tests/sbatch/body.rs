@@ -35,7 +35,9 @@ fn each_launcher_becomes_the_command() {
         ("torchrun --max-restarts 3 --nproc_per_node 4 a.py", "run -n 4 --restarts 3 a.py"),
         ("python ../gaudi_spawn.py --world_size 4 --use_mpi a.py --x", "run -n 4 a.py --x"),
         ("srun shifter --image=x uv run python a.py", "run -n 4 a.py"),
+        ("D=cuda\nD=hpu\nsrun python a.py $D", "run -n 4 a.py hpu"),
         ("RATE=\nsrun python a.py ${RATE:-0.1} ${STEPS:-5}", "run -n 4 a.py 0.1 5"),
+        ("G=2\nN=\"${N:-$(( ($G - 1) * 2 ))}\"\nsrun -n $N python a.py ${M-$((G+1))}", "run -n 2 a.py 3"),
         ("accelerate launch --gpu_ids 0,1,3 a.py", "run -n 3 a.py"),
         ("set -euo pipefail\nLR=0.1\nARGS=(--lr $LR)\nexec srun apptainer exec --nv -B /a x.sif python a.py \"${ARGS[@]}\"", "run -n 4 a.py --lr 0.1"),
     ]);
@@ -123,6 +125,8 @@ fn unconverted_commands_are_reported_at_their_line() {
         ("srun python a.py\nsbatch next.sbatch", "4 dropped"),
         ("accelerate launch --config_file x.yaml --num_processes 4 a.py", "3 not-translated"),
         ("srun python a.py --device=cuda:0", "3 not-translated"),
+        ("A=(-v)\n[ -f x ] && A+=(--device cuda)\nsrun python a.py \"${A[@]}\"", "5 not-translated"),
+        ("D=cpu\nif [ -f x ]; then D='cuda:0'; fi\nsrun python a.py --device $D", "5 not-translated"),
         ("srun bash -c 'module load x && python a.py'", "3 dropped"),
         ("apptainer exec x.sif bash -c 'torchrun --nproc_per_node 4 a.py'", "3 not-translated"),
         ("CUDA_VISIBLE_DEVICES=1 python a.py\nsrun python b.py", "3 not-translated"),
