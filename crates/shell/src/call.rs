@@ -223,7 +223,7 @@ impl<'a> Call<'a> {
     /// The number that it is told to start on each node.
     pub fn per_node(&self) -> Option<Arg> {
         let names: &[&str] = match self.tool {
-            Tool::Srun => &["ntasks-per-node", "tasks-per-node"],
+            Tool::Srun => &["ntasks-per-node", "tasks-per-node", "tasks"],
             Tool::Mpirun if self.has(&["pernode"]) => return Some(Arg::literal("1")),
             Tool::Mpirun => &["N", "npernode", "ppn", "perhost"],
             Tool::Torchrun | Tool::TorchLaunch => &["nproc-per-node", "nproc"],

@@ -180,21 +180,22 @@ impl Directive {
 
 /// Finds an entry of [`OPTIONS`] by letter, by name, or by a unique prefix.
 fn look_up(written: &str, long: bool, line: usize, notes: &mut Notes) -> Option<&'static str> {
-    let other = ALIASES
-        .split(' ')
-        .filter_map(|pair| pair.split_once(':'))
-        .find(|(other, _)| *other == written && long == (other.len() > 1));
-    let name = other.map_or(written, |(_, name)| name);
     let bare = |option: &'static str| option.trim_end_matches(['=', '?']);
-    let matches: Vec<_> =
-        OPTIONS.split(' ').filter(|option| (long || other.is_some()) && option.starts_with(name)).collect();
-    if let Some(option) = matches.iter().find(|option| bare(option) == name || matches.len() == 1) {
+    let aliases = ALIASES.split(' ').filter_map(|pair| pair.split_once(':'));
+    let mut spellings = Vec::from_iter(OPTIONS.split(' ').map(bare).map(|name| (name, name)).chain(aliases));
+    spellings.retain(|(spelling, _)| long == (spelling.len() > 1) && spelling.starts_with(written));
+    if let Some(exact) = spellings.iter().find(|(spelling, _)| *spelling == written) {
+        spellings = vec![*exact];
+    }
+    let is_meant = |option: &&'static str| spellings.iter().any(|(_, name)| *name == bare(option));
+    let matches = Vec::from_iter(OPTIONS.split(' ').filter(is_meant));
+    if let [option] = matches[..] {
         return Some(option);
     }
     let near = OPTIONS
         .split(' ')
         .map(bare)
-        .find(|option| name.len() < 40 && strsim::osa_distance(name, option) <= 1 + name.len() / 8);
+        .find(|option| written.len() < 40 && strsim::osa_distance(written, option) <= 1 + written.len() / 8);
     let shown = format!("{}{written}", if long { "--" } else { "-" });
     match (matches.as_slice(), near) {
         ([first, second, ..], _) => {

@@ -67,8 +67,12 @@ pub fn lists_hosts(step: &Step) -> bool {
 pub fn signal_to_own_steps<'a>(step: &'a Step) -> Option<&'a str> {
     let words = Vec::from_iter(step.program().iter().map(|arg| arg.text.as_str()));
     let (signal, job) = match words[..] {
-        ["scancel", "-s" | "--signal", signal, job] => (signal, job),
-        ["scancel", option, job] => (option.strip_prefix("--signal=").or(option.strip_prefix("-s"))?, job),
+        ["scancel", "-s" | "--signal", signal, job] | ["scancel", job, "-s" | "--signal", signal] => {
+            (signal, job)
+        }
+        ["scancel", option, job] | ["scancel", job, option] if option.starts_with('-') => {
+            (option.strip_prefix("--signal=").or(option.strip_prefix("-s"))?, job)
+        }
         _ => return None,
     };
     let is_plain = !signal.is_empty() && signal.chars().all(|c| c.is_ascii_alphanumeric());

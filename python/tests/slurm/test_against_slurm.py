@@ -78,6 +78,7 @@ SCRIPTS = {
         1,
         0,
     ),
+    "short names": ("-N2 --tasks=2 --gres=gpu:2", "srun --tasks=2 python see.py", 4, 0),
     "array": ("--gres=gpu:1 --array=7", "srun python see.py $SLURM_ARRAY_TASK_ID", 1, 0),
     "handled failure": ("-G1", "fit() { srun python see.py $1; }\nfit exit=2 || fit again", 2, 0),
 }

@@ -27,7 +27,7 @@ impl Rewriter<'_, '_> {
         self.max_ranks = self.max_ranks.max(Some((at_once, line)));
         let message = if at_once > ranks && (pods > 1 || ranks > 1) {
             "launches that run at the same time all start on the job's first cards".into()
-        } else if cards > 0 && self.for_gaudi() && (piles_up || at_once > cards) {
+        } else if cards > 0 && self.for_gaudi() && (piles_up || at_once > cards.max(ranks)) {
             let cards = hpurun_core::counted(cards, "card");
             format!("the job has {cards}, and a launch fails if earlier ones are still using all of them")
         } else {

@@ -33,8 +33,8 @@ impl Rewriter<'_, '_> {
         self.take_cards(ranks, place, line);
         self.connected = Some(self.connected != Some(false) && launch.connects_ranks(self.allocation));
         if ranks == 0 || ranks > if cards > 0 { cards } else { MAX_RANKS } {
-            let message =
-                format!("this starts {ranks} ranks on {cards} cards, but each rank needs its own card");
+            let cards = hpurun_core::counted(cards, "card");
+            let message = format!("this starts {ranks} ranks on {cards}, but each rank needs its own card");
             let fix = "start one task for each GPU, or pass --cards";
             return self.notes.error("too-many-ranks", line, message, fix);
         }
@@ -214,6 +214,16 @@ impl Rewriter<'_, '_> {
             let message = format!("`{}` and what it starts are not converted", step.name());
             let fix = "start the program directly, or with srun for several ranks";
             self.notes.warning("not-read", line, message, fix);
+        } else if installs_packages(step) {
+            let (rule, message) = match self.allocation.pods {
+                1 => (
+                    "not-translated",
+                    "this installs while the job holds its cards, may replace the image's torch, and with --user has no effect",
+                ),
+                _ => ("on-launcher", "this installs on the launcher only, and the ranks run on the workers"),
+            };
+            let fix = "remove the line, list the packages in a file, and pass --requirements FILE";
+            self.notes.warning(rule, line, message, fix);
         } else if listed("apptainer enroot singularity", step.name()) {
             let message = format!("the job's image has no `{}`", step.name());
             self.notes.warning(
@@ -242,14 +252,7 @@ impl Rewriter<'_, '_> {
         let is_shell = step.calls_function || listed("source . trap env kill", step.name());
         let (message, fix) = match step.name() {
             "" | "echo" | "export" => return,
-            _ if step.args.iter().any(|arg| arg.text == "install")
-                && step.args.iter().any(|arg| arg.file_name().starts_with("pip")) =>
-            {
-                (
-                    "this installs on the launcher only, and the ranks run on the workers",
-                    "list the packages in a file, and pass --requirements FILE",
-                )
-            }
+            _ if installs_packages(step) => return,
             name if uses_disk || !is_shell && !is_inert(name) => (
                 "this runs on the MPIJob's launcher, which has no cards and does not share /scratch or /tmp with the ranks",
                 "put `srun` before a command that must run on the workers, and keep shared files on a volume",
@@ -313,6 +316,11 @@ impl Rewriter<'_, '_> {
         };
         self.notes.add(severity, "dropped", line, message, fix.into());
     }
+}
+
+fn installs_packages(step: &Step) -> bool {
+    let mut from_pip = step.args.iter().skip_while(|arg| !arg.file_name().starts_with("pip"));
+    step.name() != "echo" && from_pip.any(|arg| arg.text == "install")
 }
 
 fn value_of(word: &str) -> &str {

@@ -8,9 +8,9 @@ use crate::allocation::Allocation;
 use crate::values;
 
 /// Options that say how many tasks there are, or where they run. hpurun decides all of that.
-const SRUN_REPLACED: &str = "n N c ntasks nodes ntasks-per-node tasks-per-node export mpi cpus-per-task cpu-bind gpu-bind \
-    mem-bind accel-bind distribution m hint gres gpus G gpus-per-task gpus-per-node mem l label u unbuffered K \
-    kill-on-bad-exit W wait jobid exact exclusive overlap v verbose J job-name";
+const SRUN_REPLACED: &str = "n N c ntasks nodes ntasks-per-node tasks-per-node tasks export mpi cpus-per-task cpu-bind \
+    gpu-bind mem-bind accel-bind distribution m hint gres gpus G gpus-per-task gpus-per-node mem l label u \
+    unbuffered K kill-on-bad-exit W wait jobid exact exclusive overlap v verbose J job-name";
 const MPIRUN_REPLACED: &str = "n np N c npernode ppn perhost pernode hostfile machinefile H host launcher allow-run-as-root \
     oversubscribe bind-to map-by rank-by report-bindings display-map tag-output merge-stderr-to-stdout prefix mca x v verbose";
 

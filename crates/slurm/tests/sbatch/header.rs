@@ -40,6 +40,7 @@ fn each_gpu_option_sets_cards_and_ranks() {
         ("-n4 --gpus-per-task=1", 4, "run -n 4"),
         ("--gpus=8 --gpus-per-task=2", 8, "run -n 4"),
         ("-N2 --tasks-per-node=8 --tres-per-task=gres/gpu=1", 16, "run -n 16"),
+        ("-N2 --tasks=8 --gres=gpu:8", 16, "run -n 16"),
         ("-n16 --ntasks-per-node=8 --gres=gpu:8", 16, "run -n 16"),
         ("--gpus-per-socket=2 --sockets-per-node=2 --ntasks-per-gpu=1", 4, "run -n 4"),
         ("-N2 --gres=gpu:8", 16, "run --nproc-per-node 1"),
