@@ -72,14 +72,16 @@ impl Program {
     }
 
     fn new(text: String, lines: Vec<(usize, usize)>, shell: Option<Shell>, variables: Variables) -> Self {
-        let requoted = with_here_scripts_quoted(&text);
-        let written =
-            Self { script: Script::parse(&text), text, shell, nested: BTreeMap::new(), lines, variables };
-        let Some(text) = requoted else { return written };
-        let starts = std::iter::once(0).chain(text.match_indices('\n').map(|(end, _)| end + 1));
-        let written_ends = written.text.match_indices('\n').map(|(end, _)| written.line(end));
-        let lines = starts.zip(written_ends.chain([written.line(written.text.len())])).collect();
-        Self { script: Script::parse(&text), text, lines, ..written }
+        let (text, lines) = match with_here_scripts_quoted(&text) {
+            None => (text, lines),
+            Some(requoted) => {
+                let starts = std::iter::once(0).chain(requoted.match_indices('\n').map(|(end, _)| end + 1));
+                let ends = text.match_indices('\n').map(|(end, _)| end).chain([text.len()]);
+                let lines = starts.zip(ends.map(|end| line_at(&lines, end))).collect();
+                (requoted, lines)
+            }
+        };
+        Self { script: Script::parse(&text), text, shell, nested: BTreeMap::new(), lines, variables }
     }
 
     fn command_line(words: &[&Node], variables: Variables) -> Self {
@@ -156,8 +158,7 @@ impl Program {
 
     /// The manifest's line for an offset in the text.
     pub fn line(&self, offset: usize) -> usize {
-        let after = self.lines.partition_point(|(start, _)| *start <= offset);
-        self.lines.get(after.saturating_sub(1)).map_or(1, |(_, line)| *line)
+        line_at(&self.lines, offset)
     }
 
     /// The offsets within a span at which a new line of the manifest begins.
@@ -165,6 +166,11 @@ impl Program {
         let after = self.lines.partition_point(|(start, _)| *start <= span.start);
         self.lines[after..].iter().map(|(start, _)| *start).take_while(move |start| *start < span.end)
     }
+}
+
+fn line_at(lines: &[(usize, usize)], offset: usize) -> usize {
+    let after = lines.partition_point(|(start, _)| *start <= offset);
+    lines.get(after.saturating_sub(1)).map_or(1, |(_, line)| *line)
 }
 
 /// The words of the script that a step gives to `eval` or to a shell, also through launchers.

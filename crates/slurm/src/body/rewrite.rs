@@ -38,16 +38,20 @@ impl Rewriter<'_, '_> {
         for (index, step) in steps.iter().enumerate().filter(|(_, step)| !step.context.substituted) {
             let (line, span) = (line_of(step), &step.statement.span);
             let output_is_used = pipelines.contains_key(&span.start) || *span != step.command.span;
-            let own_signal = slurm_only::signal_to_own_steps(step);
+            if let Some(signal) = slurm_only::signal_to_own_steps(step) {
+                self.needs_script = true;
+                self.translate(
+                    step,
+                    line,
+                    &step.command.span,
+                    format!("signal_launches {signal}"),
+                    &mut edits,
+                );
+                continue;
+            }
             match slurm_only::reason(step) {
                 Some(Reason::Query) if output_is_used && lists_hosts(step) => {
                     self.translate(step, line, &step.command.span, "job_hosts".into(), &mut edits);
-                    continue;
-                }
-                Some(Reason::Control) if own_signal.is_some() => {
-                    let text = format!("signal_launches {}", own_signal.unwrap_or_default());
-                    self.needs_script = true;
-                    self.translate(step, line, &step.command.span, text, &mut edits);
                     continue;
                 }
                 Some(reason) => {

@@ -6,8 +6,7 @@ use std::process::Stdio;
 use hpurun_core::record::{RESULT_FILE, RunRecord};
 use hpurun_core::{Error, Finding, Mode, Result, Severity, variables};
 use hpurun_launch::{Children, Plan, StudyFolder};
-use hpurun_node::gaudi::CARDS_PER_NODE;
-use hpurun_node::gaudi::Generation;
+use hpurun_node::gaudi::{CARDS_PER_NODE, Generation};
 use hpurun_probe::kept;
 use hpurun_request::{
     CardFlags, DeviceChoice, DeviceFlags, EmulationFlags, Fit, FolderFlags, HostFlags, LogFormat,
